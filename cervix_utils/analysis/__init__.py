@@ -1,0 +1,1 @@
+"""What is computed from trained runs: metrics, statistics, feature selection, attention."""

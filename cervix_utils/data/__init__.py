@@ -1,0 +1,1 @@
+"""Data sets: finding, downloading, decoding and splitting cells."""

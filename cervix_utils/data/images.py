@@ -1,0 +1,45 @@
+"""Bytes to pixels, and pixels to the square that a model sees."""
+
+import hashlib
+import io
+
+import numpy as np
+from PIL import Image, ImageOps
+
+ENDINGS = {".bmp", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp"}
+MAX_PIXELS = 25_000_000
+BACKGROUND, CYTOPLASM, NUCLEUS = 0, 1, 2
+
+
+def decode(content: bytes) -> tuple[np.ndarray, str]:
+    """An image as height × width × RGB bytes, whichever mode it was saved in, and its file format."""
+    image: Image.Image = Image.open(io.BytesIO(content))
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"{image.width} × {image.height} is past the limit of {MAX_PIXELS:,} pixels")
+    file_format = str(image.format)
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:  # a slide is white where nothing lies on it
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB")), file_format
+
+
+def mask_regions(pixels: np.ndarray) -> np.ndarray:
+    """A Herlev mask's colours as BACKGROUND, CYTOPLASM or NUCLEUS."""
+    blue = pixels[..., 2] * ((pixels[..., 0] | pixels[..., 1]) == 0)
+    return ((blue == 128) * CYTOPLASM + (blue == 255) * NUCLEUS).astype(np.uint8)
+
+
+def checksum(pixels: np.ndarray) -> str:
+    content = hashlib.sha256(str(pixels.shape).encode())
+    content.update(np.ascontiguousarray(pixels).data)
+    return content.hexdigest()[:12]
+
+
+def square(pixels: np.ndarray, size: int, crop: float = 1.0) -> np.ndarray:
+    """Stretch bilinearly to a square of `size / crop` pixels, and keep the central `size`."""
+    outer = round(size / crop)
+    margin = round((outer - size) / 2)
+    stretched = np.asarray(Image.fromarray(pixels).resize((outer, outer), Image.Resampling.BILINEAR))
+    return stretched[margin : margin + size, margin : margin + size]

@@ -1,0 +1,66 @@
+"""Where things live, and how a file is written so that it is whole or absent."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+PROJECT = Path(__file__).resolve().parent.parent
+
+
+def _setting(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def cache_folder() -> Path:
+    return _setting("CERVIX_CACHE", user_cache_path("cervix"))
+
+
+def data_folder() -> Path:
+    return _setting("CERVIX_DATA", cache_folder() / "data")
+
+
+def store_folder() -> Path:
+    return _setting("CERVIX_STORE", cache_folder() / "store")
+
+
+def results_folder() -> Path:
+    return PROJECT / "results"
+
+
+def out_folder(profile: str) -> Path:
+    return _setting("CERVIX_OUT", PROJECT / "outputs" / profile)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden name to write to. It becomes `path` only once the block has ended well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def digest(value: Any) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,120 @@
+"""The one training loop. Cells stay on the device as bytes, and the host waits for it once an epoch."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cervix_utils.training.augment import augment, draw
+from cervix_utils.training.devices import precision
+from cervix_utils.training.jobs import Inputs, Output
+from cervix_utils.training.models import Classifier
+from cervix_utils.training.runs import Recipe, Run
+
+FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+def load_images(file: Path, device: str, cells: np.ndarray | slice = slice(None)) -> Tensor:
+    """Cells × RGB × size × size, in bytes."""
+    images = np.load(file, mmap_mode="r")[cells].transpose(0, 3, 1, 2)
+    return torch.from_numpy(np.array(images, order="C")).to(device)
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    dtype = precision(device)
+    if dtype == torch.float32:
+        return torch.autocast("cpu", enabled=False)
+    return torch.autocast(device.type, dtype)
+
+
+@torch.no_grad()
+def apply(function: Callable[[Tensor], Tensor], images: Tensor, batch: int) -> np.ndarray:
+    """`function` of every image, a batch at a time."""
+    with mixed_precision(images.device):
+        outputs = [function(part / 255) for part in images.split(batch)]
+    return torch.cat(outputs).float().cpu().numpy()
+
+
+class Trainer:
+    """A model with its optimiser and training cells, which `epoch` takes one pass further."""
+
+    def __init__(self, model: Classifier, recipe: Recipe, images: Tensor, labels: np.ndarray) -> None:
+        device = images.device
+        self.model, self.recipe, self.images = model.to(device), recipe, images
+        self.labels = torch.as_tensor(labels, device=device)
+        weights = recipe.loss_weights(labels)
+        self.weights = None if weights is None else torch.tensor(weights, dtype=torch.float32, device=device)
+        self.optimiser = torch.optim.AdamW(
+            model.parameters(), recipe.rate, weight_decay=recipe.weight_decay, fused=device.type != "meta"
+        )
+        self.scaler = torch.GradScaler("cuda", enabled=precision(device) == torch.float16)
+
+    def epoch(self, number: int, generator: torch.Generator) -> Tensor:
+        """The mean training loss. A last, incomplete batch is left out; the order is new each epoch."""
+        recipe, count, device = self.recipe, len(self.images), self.images.device
+        order = torch.randperm(count, generator=generator).to(device).split(recipe.batch)
+        draws = draw(count, generator).to(device).split(recipe.batch)
+        steps = max(1, count // recipe.batch)
+        self.model.train()
+        losses = []
+        for step in range(steps):
+            self.optimiser.param_groups[0]["lr"] = recipe.rate * recipe.rate_factor(number, step, steps)
+            images = augment(self.images[order[step]] / 255, recipe.augment, draws[step])
+            with mixed_precision(device):
+                logits = self.model(images)
+            labels = self.labels[order[step]]
+            loss = F.cross_entropy(logits.float(), labels, self.weights, label_smoothing=recipe.smoothing)
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimiser)
+            self.scaler.update()
+            self.optimiser.zero_grad()
+            losses.append(loss.detach())
+        self.model.eval()
+        return torch.stack(losses).mean()
+
+
+def start(run: Run, pretrained: Path | None) -> tuple[Classifier, torch.Generator]:
+    """The new model and the source of its batches. Recipes that share a seed and a fold share both seeds."""
+    for_model, for_batches = np.random.SeedSequence([run.seed, run.fold]).generate_state(2).tolist()
+    torch.manual_seed(for_model)
+    return Classifier(run.recipe, run.classes, pretrained), torch.Generator().manual_seed(for_batches)
+
+
+def train(run: Run, inputs: Inputs, device: str) -> Output:
+    """Held-out logits after every epoch. They are NaN from the epoch in which a run diverged."""
+    recipe, parts, began = run.recipe, run.parts, time.perf_counter()
+    model, generator = start(run, inputs.get("pretrained"))
+    labels = run.cells.labels(run.classes)[parts.train]
+    trainer = Trainer(model, recipe, load_images(inputs["images"], device, parts.train), labels)
+    held_out = load_images(inputs["images"], device, parts.test)
+
+    logits = np.full((recipe.epochs, len(held_out), run.classes), np.nan, np.float16)
+    losses, seconds = [], []
+    for epoch in range(recipe.epochs):
+        loss = trainer.epoch(epoch, generator).item()
+        scores = apply(model, held_out, recipe.batch)
+        seconds.append(round(time.perf_counter() - began, 3))
+        if not (np.isfinite(loss) and np.abs(scores).max() <= FLOAT16_MAX):
+            break
+        logits[epoch] = scores
+        losses.append(round(loss, 6))
+
+    table = pd.DataFrame(
+        {
+            "epoch": np.repeat(np.arange(1, recipe.epochs + 1, dtype=np.int16), len(held_out)),
+            "cell": np.tile(parts.test.astype(np.int32), recipe.epochs),
+            **{f"logit_{label}": logits[..., label].ravel() for label in range(run.classes)},
+        }
+    )
+    output = Output(table, {"training_loss": losses, "seconds": seconds})
+    if "weights" in run.keep:
+        output.kept["weights"] = {name: value.cpu().numpy() for name, value in model.state_dict().items()}
+    if "features" in run.keep:
+        every = load_images(inputs["images"], device)
+        output.kept["features"] = {"features": apply(model.features, every, recipe.batch)}
+    return output

@@ -1,0 +1,164 @@
+"""The profiles: how large each study is. No other code asks which one is running."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cervix_utils.errors import CervixError
+from cervix_utils.training.catalogue import (
+    ALEXNET,
+    DENSENET,
+    EFFICIENTNET,
+    RESNET18,
+    RESNET50,
+    TOY_CNN,
+    TOY_VIT,
+    VGG16,
+    VIT_BASE,
+    VIT_TINY,
+)
+from cervix_utils.training.runs import Recipe
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    rank: int  # published results give way only to a profile of the same or a higher rank
+    duration: str
+    size: int
+    large_size: int  # paper A's final choice runs once more at this size, and Grad-CAM explains that run
+    folds: int
+    epochs: tuple[int, ...]  # the three lengths of paper A's grid
+    replications: int
+    a_model: str
+    architectures: tuple[str, ...]  # the CNNs that notebook 08 trains
+    architecture_epochs: int
+    cost_models: tuple[str, ...]  # the CNNs that notebook 08 times, which takes no training
+    cost_size: int
+    cost_batch: int
+    b_model: str
+    b_baselines: tuple[str, ...]
+    b_epochs: int
+    b_seeds: int
+    cnn_seeds: int
+    particles: int = 20
+    generations: int = 30
+    downloads: tuple[str, ...] = ("herlev", "sipakmed")  # any other data set is used only if it is on disk
+    synthetic: bool = False
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Profile":
+        lists: dict[str, Any] = {name: tuple(v) for name, v in values.items() if isinstance(v, list)}
+        return cls(**values | lists)
+
+    @property
+    def paper_a(self) -> Recipe:
+        """Paper A's final choice: the winner of each of its tables."""
+        return Recipe(
+            model=self.a_model,
+            size=self.size,
+            epochs=max(self.epochs),
+            batch=32,
+            rate=1e-4,
+            weight_decay=1e-4,
+            smoothing=0.1,
+            warmup_epochs=2,
+            decay=0.9,
+            augment=("flip",),
+            class_weights=(0.7, 1.3),
+            imagenet_statistics=True,
+        )
+
+    @property
+    def paper_b(self) -> Recipe:
+        """The fine-tuning of paper B's backbone."""
+        return replace(
+            self.paper_a,
+            model=self.b_model,
+            epochs=self.b_epochs,
+            augment=("flip", "vertical flip"),
+            crop=224 / 256,
+            class_weights=None,
+            imagenet_statistics=False,
+        )
+
+
+PAPER = Profile(
+    name="paper",
+    rank=3,
+    duration="hours on one GPU (not yet measured), and weeks without one",
+    size=224,
+    large_size=224,
+    folds=5,
+    epochs=(5, 10, 15),
+    replications=10,
+    a_model=VIT_TINY,
+    architectures=(RESNET50, EFFICIENTNET, VGG16, DENSENET),
+    architecture_epochs=15,
+    cost_models=(RESNET50, EFFICIENTNET, VGG16, DENSENET),
+    cost_size=224,
+    cost_batch=32,
+    b_model=VIT_BASE,
+    b_baselines=(DENSENET, VGG16, RESNET18, ALEXNET),
+    b_epochs=10,
+    b_seeds=5,
+    cnn_seeds=5,
+)
+CPU = replace(
+    PAPER,
+    name="cpu",
+    rank=2,
+    duration="about 14 hours on two cores",
+    size=96,
+    replications=3,
+    architecture_epochs=5,
+    b_model=VIT_TINY,
+    b_epochs=5,
+    b_seeds=3,
+    cnn_seeds=1,
+)
+QUICK = replace(
+    CPU,
+    name="quick",
+    rank=1,
+    duration="about 20 minutes on two cores",
+    size=32,
+    large_size=80,
+    folds=3,
+    epochs=(2, 4, 6),
+    replications=2,
+    architectures=(EFFICIENTNET,),
+    architecture_epochs=6,
+    cost_batch=4,
+    b_baselines=(RESNET18,),
+    b_epochs=3,
+    b_seeds=2,
+    downloads=("herlev",),
+)
+SMOKE = replace(
+    QUICK,
+    name="smoke",
+    rank=0,
+    duration="about 3 minutes on two cores",
+    size=16,
+    large_size=32,
+    epochs=(1, 2, 3),
+    a_model=TOY_VIT,
+    architectures=(TOY_CNN,),
+    architecture_epochs=3,
+    cost_models=(TOY_CNN,),
+    cost_size=32,
+    b_model=TOY_VIT,
+    b_baselines=(TOY_CNN,),
+    particles=4,
+    generations=3,
+    downloads=(),
+    synthetic=True,
+)
+PROFILES = {profile.name: profile for profile in (PAPER, CPU, QUICK, SMOKE)}
+PUBLISHED = "published"  # not a size of study: it reads results/, and each notebook's profile with it
+
+
+def profile_named(name: str) -> Profile:
+    if name not in PROFILES:
+        raise CervixError(f"There is no profile {name!r}. Choose {', '.join(PROFILES)} or {PUBLISHED}.")
+    return PROFILES[name]
