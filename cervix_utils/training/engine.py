@@ -39,7 +39,6 @@ class Engine:
                     f"The published results do not hold {missing[0]}. "
                     'To compute it, choose a profile that trains, such as "quick".'
                 )
-            self.ensure_kept([job.parent for job in missing if job.parent])
             self._compute(missing, need_kept=False)
         entries = [found[job.name] or self.store.find(job) for job in jobs]
         if not all(entries):
@@ -47,7 +46,7 @@ class Engine:
         return [entry for entry in entries if entry]
 
     def ensure_kept(self, jobs: Sequence[Job]) -> None:
-        """Train again the runs whose weights or features are not on this machine."""
+        """Compute again the jobs whose weights, features or maps are not on this machine."""
         distinct = {(job.name, job.keeps): job for job in jobs}.values()
         self._compute([job for job in distinct if not self._is_done(job, need_kept=True)], need_kept=True)
 
@@ -64,6 +63,7 @@ class Engine:
         """Only as many jobs as there are slots are in flight, each under a lock on its key."""
         if not jobs:
             return
+        self.ensure_kept([job.parent for job in jobs if job.parent])
         executor = self._executor = self._executor or open_executor(self.workers, self.scheduler)
         waiting = deque(sorted(jobs, key=lambda job: -job.cost))
         running: dict[Future[Finished], tuple[Job, BaseFileLock]] = {}

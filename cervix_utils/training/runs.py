@@ -1,7 +1,7 @@
 """A recipe says how to train. A run is a recipe on one fold of one task with one seed."""
 
-from dataclasses import MISSING, asdict, dataclass, field, fields
-from typing import Any
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -153,6 +153,32 @@ class Run(Job):
         from cervix_utils.training.loop import train
 
         return train(self, inputs, device)
+
+
+@dataclass(frozen=True)
+class FromRun(Job):
+    """A job that builds on what a run kept."""
+
+    run: Run
+
+    needs: ClassVar[str] = "weights"
+    version: ClassVar[int] = 1
+
+    def __str__(self) -> str:
+        return f"the {self.kind} step on {self.run}"
+
+    @property
+    def parent(self) -> Run:
+        return replace(self.run, keep=self.run.keep | {self.needs})
+
+    @property
+    def cost(self) -> float:
+        return self.run.cost
+
+    def describe(self) -> dict[str, Any]:
+        own = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "run"}
+        own = {name: value.fingerprint if isinstance(value, Cells) else value for name, value in own.items()}
+        return {"version": self.version, "run": self.run.name, **own}
 
 
 def every_fold(cells: Cells, classes: int, split: Split, recipe: Recipe, seeds: int = 1) -> list[Run]:

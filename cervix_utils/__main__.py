@@ -1,0 +1,3 @@
+from cervix_utils.cli import main
+
+main()

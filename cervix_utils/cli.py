@@ -1,0 +1,110 @@
+"""The `cervix` command. Heavy imports wait inside each command, so that --help is instant."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cervix_utils.errors import CervixError
+
+app = typer.Typer(
+    help="Reproduce and check two papers on classifying Pap-smear cells.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+store_app = typer.Typer(help="Work with the store of results (CERVIX_STORE).", no_args_is_help=True)
+app.add_typer(store_app, name="store")
+
+
+@app.command()
+def run(
+    profile: Annotated[
+        str | None,
+        typer.Option(help="paper, cpu, quick or smoke. Default: paper with a CUDA GPU, else quick."),
+    ] = None,
+    only: Annotated[str | None, typer.Option(help="The notebooks to run, such as 04,05.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="The folder that holds the data sets, or is to get them.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: outputs/<profile> in the project.")] = None,
+    from_results: Annotated[
+        bool, typer.Option("--from-results", help="Rebuild from the published results: no data, no training.")
+    ] = False,
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Then refresh results/, figures/ and the notebooks' outputs.")
+    ] = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Worker processes, of one core each. Default: what fits.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to train there.")] = None,
+) -> None:
+    """Train what the store lacks, execute the notebooks, and write report.html."""
+    if from_results and profile not in (None, "published"):
+        raise CervixError("--from-results trains nothing, so it takes no --profile.")
+    if workers and scheduler:
+        raise CervixError("--workers is for this machine and --scheduler for a cluster: give one of them.")
+    if data and not from_results and not data.expanduser().exists():
+        raise CervixError(f"--data {data} does not exist. To download the data sets there, create it first.")
+    settings = {"DATA": data, "OUT": out, "WORKERS": workers, "SCHEDULER": scheduler}
+    os.environ.update({f"CERVIX_{name}": str(value) for name, value in settings.items() if value})
+
+    from cervix_utils.reporting.run import run as run_notebooks
+
+    may_fall_back = not (profile or data or publish)
+    run_notebooks("published" if from_results else profile, only, may_fall_back, publish)
+
+
+@app.command("data")
+def describe_data(
+    path: Annotated[Path, typer.Argument(help="A folder, or a zip or 7z archive.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="One object, or a list if both sets are there.")
+    ] = False,
+) -> None:
+    """Say which cells a folder or archive holds, and what is wrong with the copy."""
+    from cervix_utils.data.survey import survey
+
+    found = list(survey(path.expanduser()).values())
+    if not any(one.cells for one in found):
+        causes = "".join(
+            f"\n  unreadable: {name}" for one in found for name in one.problems["unreadable"][:10]
+        )
+        raise CervixError(
+            f"No cells of Herlev or SIPaKMeD in {path}. docs/data.md shows the layouts.{causes}"
+        )
+    reports = [one.as_json() for one in found]
+    if as_json:
+        print(json.dumps(reports if len(reports) > 1 else reports[0], indent=1))
+        return
+    for one, report in zip(found, reports, strict=True):
+        lines = [f"{count:5} {name}" for name, count in report["classes"].items()]
+        lines += [f"skipped: {count} × {kind}" for kind, count in one.skipped.items()]
+        lines += one.describe_problems() or ["the whole official set"]
+        print(one.cells or one.dataset.title, *lines, sep="\n  ")
+
+
+@store_app.command()
+def merge(sources: Annotated[list[Path], typer.Argument(help="Other stores, or results/.")]) -> None:
+    """Add other stores' results to this machine's, so that a study goes on here."""
+    from cervix_utils.files import store_folder
+    from cervix_utils.training.store import Store
+
+    others = [Store(source.expanduser(), read_only=True) for source in sources]
+    store = Store(store_folder())
+    for other in others:
+        counts = store.merge(other)
+        print(
+            f"{other.folder}: {', '.join(f'{counts[what]} {what}' for what in ('added', 'already here', 'damaged'))}"
+        )
+
+
+def main() -> None:
+    try:
+        app(prog_name="cervix")
+    except (CervixError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,205 @@
+"""What a notebook holds in its hand: the profile, the cells, the engine, and the way out for its results."""
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from safetensors.numpy import load_file
+
+from cervix_utils import files
+from cervix_utils.analysis.results import Result
+from cervix_utils.analysis.statistics import Estimate, accuracy
+from cervix_utils.data import download, synthetic
+from cervix_utils.data.cells import Cells
+from cervix_utils.data.splits import Split
+from cervix_utils.errors import CervixError, Unavailable
+from cervix_utils.reporting import plots, tables
+from cervix_utils.reporting.display import say, show
+from cervix_utils.reporting.records import published_index, record_path
+from cervix_utils.training.catalogue import architecture, pretrained_file
+from cervix_utils.training.engine import Engine
+from cervix_utils.training.jobs import Job
+from cervix_utils.training.profiles import PUBLISHED, Profile, profile_named
+from cervix_utils.training.runs import FromRun, Recipe, Run, every_fold
+from cervix_utils.training.store import Entry, Store
+
+Label = TypeVar("Label")
+
+
+class Study:
+    """`Study("quick", "04_grid_search")`. Folders and workers come from the CERVIX_* variables."""
+
+    def __init__(self, profile: str, notebook: str) -> None:
+        self.chosen, self.notebook, self.out = profile, notebook, files.out_folder(profile)
+        self._published: dict[str, Any] | None = None
+        if profile == PUBLISHED:
+            if not (record := published_index().get(notebook)):
+                raise CervixError(f"No results of {notebook} are published.")
+            self._published, self.profile = record, Profile.from_json(record["profile"])
+            store = Store(files.results_folder(), read_only=True)
+        else:
+            self.profile, store = profile_named(profile), Store(files.store_folder())
+        workers = os.environ.get("CERVIX_WORKERS", "")
+        if workers and not (workers.isdigit() and int(workers)):
+            raise CervixError(f"CERVIX_WORKERS is a number from 1 up, not {workers!r}.")
+        self.engine = Engine(store, int(workers) if workers else None, os.environ.get("CERVIX_SCHEDULER"))
+        weakref.finalize(self, self.engine.close)
+        self._cells: dict[str, Cells] = {}
+        self._results: dict[str, Result] = {}
+        self.record: dict[str, Any] = {"profile": asdict(self.profile)}
+        self.record |= {"datasets": {}, "items": {}, "findings": {}, "headlines": {}}
+        plots.use_theme()
+        source = ", read from the published results" if self._published else ""
+        marked = " **The cells are synthetic: no figure here says anything about real ones.**"
+        say(f"Profile `{self.profile.name}`{source}.{marked if self.profile.synthetic else ''}")
+
+    # ---- cells
+
+    def cells(self, name: str) -> Cells:
+        if name not in self._cells:
+            self.record["datasets"][name] = None
+            self._cells[name], self.record["datasets"][name] = self._load(name)
+        return self._cells[name]
+
+    def optional_cells(self, name: str) -> Cells | None:
+        """None, with a note, if the data set is not at hand and the profile does not download it."""
+        try:
+            return self.cells(name)
+        except Unavailable as error:
+            if name in self.profile.downloads:
+                raise
+            say(f"**Left out:** {error}")
+            return None
+
+    def _load(self, name: str) -> tuple[Cells, str]:
+        store = self.engine.store
+        if self._published:
+            stored = self._published["datasets"].get(name)
+            if not (entry := stored and store.read(stored)):
+                raise Unavailable(f"The published results of this notebook do not hold {name}.")
+            return Cells(name, entry.table, has_pixels=False), entry.name
+        if self.profile.synthetic:
+            cells = synthetic.generate(name, per_class=24)
+        else:
+            cells = download.load(name, files.data_folder(), name in self.profile.downloads)
+        content = files.digest(cells.manifest.to_dict("list"))
+        entry = Entry("cells", {"dataset": name, "manifest": content}, 0, cells.manifest, {}, {})
+        if not store.read(entry.name):
+            store.write(entry)
+        return cells, entry.name
+
+    # ---- computing
+
+    def compute(self, jobs: Mapping[Label, Sequence[Job]]) -> dict[Label, list[Result]]:
+        """The results of all the jobs, under the same labels. Only what the store lacks is computed."""
+        flat = [self._keeping(job) for group in jobs.values() for job in group]
+        results = [Result(*pair) for pair in zip(flat, self.engine.complete(flat), strict=True)]
+        self._results |= {result.job.name: result for result in results}
+        return {label: [self._results[job.name] for job in group] for label, group in jobs.items()}
+
+    def cross_validate(
+        self, cells: Cells, recipes: Mapping[Label, Recipe], seeds: int = 1, split: Split | None = None
+    ) -> dict[Label, list[Result]]:
+        """Two classes, every recipe on the same folds: by default the profile's, by cell."""
+        split = split or Split("cell", self.profile.folds)
+        return self.compute({name: every_fold(cells, 2, split, r, seeds) for name, r in recipes.items()})
+
+    def can_train(self, runs: Sequence[Run]) -> bool:
+        """Whether the runs are stored, or their pretrained weights can be had."""
+        missing = {run.recipe.model for run in runs if not self.engine.store.find(run)}
+        if self._published:
+            return not missing
+        try:
+            for model in missing:
+                pretrained_file(model)
+        except Unavailable:
+            return False
+        return True
+
+    def kept(self, result: Result, what: str) -> np.ndarray:
+        """An array that a job keeps on this machine only. The job is computed again if it is not here."""
+        self.engine.ensure_kept([result.job])
+        return load_file(str(self.engine.store.kept(result.job, what)))[what]
+
+    def _keeping(self, job: Job) -> Job:
+        """The papers' final choices keep what later notebooks build on, whichever notebook trains them."""
+        if not isinstance(job, Run):
+            return job
+        keep, profile = set(job.keep), self.profile
+        if job.recipe == profile.paper_b and job.split.by == "holdout":
+            keep |= {"features", "weights"} if job.seed == 0 else {"features"}
+        is_final = job.recipe in (profile.paper_a, replace(profile.paper_a, size=profile.large_size))
+        if is_final and job.split.by == "cell" and job.seed == 0:
+            keep |= {"weights"}
+        return replace(job, keep=frozenset(keep))
+
+    # ---- reporting. `source` is the results behind an item, in any nesting; by default all so far.
+
+    def table(self, name: str, table: pd.DataFrame, caption: str, source: Any = None) -> None:
+        """Show a table, and save it as CSV and LaTeX."""
+        behind = self._behind(source)
+        html, text = tables.save(self.out / "tables" / name, table, caption, behind)
+        self._item(name, caption, behind, html=html)
+        show(text, html=html)
+
+    def figure(self, name: str, figure: Figure, caption: str, source: Any = None) -> None:
+        """Show a figure, and save it as PNG and PDF."""
+        behind = self._behind(source)
+        png = plots.save(self.out / "figures" / name, figure, tables.stamp(behind))
+        self._item(name, caption, behind)
+        show(f"Saved figures/{png.name}", png=png.read_bytes())
+        say(f"*{caption}*")
+
+    def finding(self, claim: str, estimate: Estimate | float, source: Any = None) -> None:
+        """Our measurement of one of the papers' claims, for the scorecard."""
+        estimate = estimate if isinstance(estimate, Estimate) else Estimate(float(estimate))
+        self.record["findings"][claim] = estimate._asdict() | self._behind(source)
+
+    def headline(
+        self, cells: Cells, classes: int, split: str, recipe: str, outcomes: pd.DataFrame, source: Any
+    ) -> None:
+        """A row of headline.csv."""
+        row = {"dataset": cells.name, "classes": classes, "split": split, "recipe": recipe}
+        row |= accuracy(outcomes).columns("accuracy") | accuracy(outcomes, True).columns("balanced_accuracy")
+        row |= self._behind(source)
+        self.record["headlines"][files.digest([cells.name, classes, split, recipe, row["size"]])] = row
+
+    def finish(self) -> None:
+        """Stop the workers, and leave a record for the report, the scorecard and `--publish`."""
+        self.engine.close()
+        names = {result.entry.name for result in self._results.values()}
+        names |= {name for name in self.record["datasets"].values() if name}
+        self.record |= {"entries": sorted(names), "computed": self.engine.computed}
+        files.write_json(record_path(self.out, self.notebook), self.record)
+
+    def _item(self, name: str, caption: str, behind: dict[str, str], html: str = "") -> None:
+        self.record["items"][name] = {"caption": caption, "stamp": tables.stamp(behind), "html": html}
+
+    def _behind(self, source: Any) -> dict[str, str]:
+        results = list(_flatten(self._results if source is None else source))
+        runs = [result.run for result in results if isinstance(result.job, Run | FromRun)]
+        cells = [run.cells for run in runs] + [r.job.target for r in results if hasattr(r.job, "target")]
+        values = {
+            "profile": [self.profile.name + (" (synthetic cells)" if self.profile.synthetic else "")],
+            "data": [repr(c) for c in cells or self._cells.values()],
+            "models": [architecture(run.recipe.model).title for run in runs],
+            "size": [run.recipe.size for run in runs]
+            + [r.job.size for r in results if hasattr(r.job, "size")],
+            "max_epochs": [max(run.length for run in runs)] if runs else [],
+            "seeds": [len({run.seed for run in runs})] if runs else [],
+            "device": ["{device}, {precision}".format(**result.entry.provenance) for result in results],
+        }
+        return {name: " and ".join(map(str, sorted(set(found)))) for name, found in values.items()}
+
+
+def _flatten(source: Any) -> Iterator[Result]:
+    if isinstance(source, Result):
+        yield source
+    else:
+        for part in source.values() if isinstance(source, Mapping) else source:
+            yield from _flatten(part)

@@ -1,0 +1,73 @@
+"""A table as CSV for programs, and as LaTeX, HTML and text for people."""
+
+import html
+from pathlib import Path
+
+import pandas as pd
+
+from cervix_utils.files import atomic
+
+
+def stamp(behind: dict[str, str]) -> str:
+    """The profile, data, image size, seeds and device, in one line."""
+    forms = {"profile": "Profile {}", "data": "{}", "size": "{} px", "seeds": "{} seed(s)", "device": "{}"}
+    return "; ".join(form.format(behind[name]) for name, form in forms.items() if behind.get(name)) + "."
+
+
+def save(stem: Path, table: pd.DataFrame, caption: str, behind: dict[str, str]) -> tuple[str, str]:
+    """Write `stem.csv` and `stem.tex`, and return the HTML and the text."""
+    table = table.reset_index(drop=not any(table.index.names))
+    if "profile" in table:  # it says row by row what is behind it
+        footer, described = "Each row names its profile.", table
+    else:
+        footer = stamp(behind)
+        described = table.assign(
+            **{name: behind[name] for name in ("profile", "data", "size", "seeds", "device")}
+        )
+    with atomic(stem.with_suffix(".csv")) as draft:
+        described.to_csv(draft, index=False, float_format="%.5g", lineterminator="\n")
+    shown = readable(table)
+    with atomic(stem.with_suffix(".tex")) as draft:
+        draft.write_text(_latex(shown, f"{caption} {footer}"), encoding="utf-8")
+    page = (
+        f"<p><b>{html.escape(caption)}</b></p>"
+        f'<div class="scroll" style="overflow-x: auto">{shown.to_html(index=False, border=0)}</div>'
+        f"<p><small>{html.escape(footer)}</small></p>"
+    )
+    return " ".join(page.split()), f"{caption}\n{shown.to_string(index=False)}\n{footer}"
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """Numbers as text. `x_ci` joins `x` as "x ± ci", and `x_low` with `x_high` as "x [low, high]"."""
+    text = pd.DataFrame(
+        {name: [_cell(str(name), value) for value in table[name]] for name in table}, dtype=object
+    )
+    for name in map(str, table):
+        for endings, form in ((["ci"], "{}\xa0±\xa0{}"), (["low", "high"], "{} [{},\xa0{}]")):
+            parts = [f"{name}_{ending}" for ending in endings]
+            if set(parts) <= set(text):
+                text[name] = [
+                    form.format(*row) if all(row) else row[0] for row in text[[name, *parts]].values
+                ]
+                text = text.drop(columns=parts)
+    if "note" in text and not any(text["note"]):
+        text = text.drop(columns="note")
+    return text.rename(columns=lambda name: str(name).replace("_", " "))
+
+
+def _cell(column: str, value: object) -> str:
+    if pd.isna(value):
+        return ""
+    if not isinstance(value, float):
+        return str(value)
+    if column.startswith("p_") or column.endswith("rate") or "gradient" in column:
+        return f"{value:.2g}"
+    return f"{value:g}" if "paper" in column else f"{value:.2f}"
+
+
+def _latex(shown: pd.DataFrame, caption: str) -> str:
+    special = {c: f"\\{c}" for c in "&%$#_{}"} | {"\xa0": "~", "\\": r"\textbackslash{}"}
+    special |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
+    escape = str.maketrans(special)
+    body = shown.map(lambda cell: cell.translate(escape)).rename(columns=lambda name: name.translate(escape))
+    return body.to_latex(index=False, caption=caption.translate(escape), position="htbp")

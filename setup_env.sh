@@ -1,0 +1,31 @@
+# Sourced by run_all.sh and run_tests.sh: makes .venv if needed, and installs the project into it.
+# They set ROOT to the project's folder, and EXTRA to an extra of pyproject.toml or to nothing.
+VENV="${CERVIX_VENV:-$ROOT/.venv}"
+
+if [ ! -x "$VENV/bin/python" ]; then
+    found=""
+    for candidate in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11; do
+        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            found="$candidate"
+            break
+        fi
+    done
+    if [ -z "$found" ]; then
+        echo "Error: Python 3.11 or newer is needed. Install it, or name it in PYTHON." >&2
+        exit 1
+    fi
+    if ! "$found" -m venv "$VENV"; then
+        rm -f "$VENV/bin/python"  # so that the next attempt starts afresh
+        exit 1
+    fi
+fi
+
+# Install again only when the dependencies or the project's place have changed.
+wanted="$ROOT $(cksum < "$ROOT/pyproject.toml")"
+marker="$VENV/.installed-${EXTRA:-base}"
+if [ "$(cat "$marker" 2>/dev/null)" != "$wanted" ]; then
+    echo "Installing into $VENV. The first time, this takes a few minutes and up to 7 GB." >&2
+    (cd "$ROOT" && "$VENV/bin/python" -m pip install --quiet --editable ".${EXTRA:+[$EXTRA]}") >&2
+    echo "$wanted" > "$VENV/.installed-base"
+    echo "$wanted" > "$marker"
+fi
