@@ -98,9 +98,8 @@ def merge(sources: Annotated[list[Path], typer.Argument(help="Other stores, or r
     store = Store(store_folder())
     for other in others:
         counts = store.merge(other)
-        print(
-            f"{other.folder}: {', '.join(f'{counts[what]} {what}' for what in ('added', 'already here', 'damaged'))}"
-        )
+        said = ", ".join(f"{counts[what]} {what}" for what in ("added", "already here", "damaged"))
+        print(f"{other.folder}: {said}")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The swarm's fitness: an SVM's hinge loss on cells that it was not fitted to, plus a cost for each feature."""
+"""The swarm's fitness: an SVM's hinge loss on cells it was not fitted to, plus a cost for each feature."""
 
 import itertools
 

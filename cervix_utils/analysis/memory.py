@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class PeakMemory(TorchDispatchMode):
-    """The most bytes that tensors made inside the block hold at once. A kernel's scratch space is not seen."""
+    """The most bytes that tensors made inside the block hold at once. Kernels' scratch space is unseen."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -67,7 +67,7 @@ class Result:
 
 
 def outcomes(results: Iterable[Result]) -> pd.DataFrame:
-    """A row for each scored cell of each result: label, prediction and, from a run, its last probabilities."""
+    """A row for each scored cell of each result: label, prediction and a run's last probabilities."""
     frames = []
     for result in results:
         run = result.run

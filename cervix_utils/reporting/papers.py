@@ -1,4 +1,4 @@
-"""What the papers report, from papers.toml, and the rule that turns a claim and a measurement into a verdict."""
+"""What the papers report, from papers.toml, and the rule that gives each claim its verdict."""
 
 import tomllib
 from functools import cache

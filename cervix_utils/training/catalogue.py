@@ -1,4 +1,4 @@
-"""The models that the studies use, and their pretrained weights. Any other fully tagged timm name works too."""
+"""The studies' models and their pretrained weights. Any other fully tagged timm name works too."""
 
 from functools import cache
 from pathlib import Path

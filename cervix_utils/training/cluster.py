@@ -44,7 +44,7 @@ class Cluster:
 
 
 class _Carried(WorkerPlugin):
-    """A file on every worker. The scheduler hands plugins to workers that join later or replace a dead one."""
+    """A file on every worker. The scheduler hands plugins to workers that join later, too."""
 
     def __init__(self, file_name: str, content: bytes) -> None:
         self.file_name, self.content = file_name, content

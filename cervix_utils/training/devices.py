@@ -1,5 +1,6 @@
 """What this machine can train on, and at which precision."""
 
+import os
 import platform
 import re
 from functools import cache
@@ -8,6 +9,8 @@ from pathlib import Path
 import joblib
 import psutil
 import torch
+
+from cervix_utils.errors import CervixError
 
 GIB = 2**30
 HOST_MEMORY_PER_WORKER = 3 * GIB
@@ -38,11 +41,16 @@ def worker_devices(workers: int | None = None) -> list[str]:
 
 @cache
 def precision(device: torch.device) -> torch.dtype:
-    """16 bits where the hardware has units for them: CUDA cards from Volta on, and CPUs with AMX."""
+    """16 bits where the hardware has units for them, unless CERVIX_PRECISION is float32."""
+    wanted = os.environ.get("CERVIX_PRECISION") or "auto"
+    if wanted not in ("auto", "float32"):
+        raise CervixError(f"CERVIX_PRECISION is auto or float32, not {wanted!r}.")
+    if wanted == "float32":
+        return torch.float32
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    if device.type == "cpu" and "amx_bf16" in _cpu_info():
+    if device.type == "cpu" and "avx512_bf16" in _cpu_info():
         return torch.bfloat16
     return torch.float32
 

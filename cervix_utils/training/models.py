@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import torchvision
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vgg import VGG
-from timm.models.vision_transformer import Block, VisionTransformer
+from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
 from torchvision.transforms.functional import rgb_to_grayscale
 
@@ -41,10 +41,16 @@ def speed_up(model: Any) -> Any:
     """Cheaper ways to the same logits and gradients, under the same parameter names."""
     if isinstance(model, VisionTransformer):
         model.patch_embed.proj.__class__ = PatchConv
+        for block in model.blocks:
+            if type(block.attn) is Attention:
+                block.attn.__class__ = SuitedAttention
         if model.global_pool == "token" and type(model.blocks[-1]) is Block:
             model.blocks[-1].__class__ = ClassTokenBlock
     if isinstance(model, VGG):
         model.pre_logits.fc1.__class__ = PatchConv
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and 1 < layer.groups == layer.in_channels:
+            layer.__class__ = DepthwiseConv
     return model.to(memory_format=torch.channels_last)
 
 
@@ -56,6 +62,24 @@ class PatchConv(nn.Conv2d):
         patches = input.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 4, 5, 1)
         weight = self.weight.permute(0, 2, 3, 1).flatten(1)
         return F.linear(patches.flatten(3), weight, self.bias).permute(0, 3, 1, 2)
+
+
+class DepthwiseConv(nn.Conv2d):
+    """On a CPU it stays in float32, where its backward pass is several times faster than in bfloat16."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
+class SuitedAttention(Attention):
+    """Plain matrix products on a CPU in bfloat16, where the fused kernel is the slower of the two."""
+
+    @property
+    def fused_attn(self) -> bool:  # type: ignore[override]
+        return not torch.is_autocast_enabled("cpu")
 
 
 class ClassTokenBlock(Block):
@@ -74,7 +98,7 @@ class ClassTokenBlock(Block):
             part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
             for part in (query, *pairs.chunk(2, dim=-1))
         )
-        mixed = F.scaled_dot_product_attention(attention.q_norm(q), attention.k_norm(k), v)
+        mixed = (attention.q_norm(q) * attention.scale @ attention.k_norm(k).mT).softmax(dim=-1) @ v
         x = x[:, :1] + self.drop_path1(self.ls1(attention.proj(mixed.transpose(1, 2).flatten(2))))
         return x + self.drop_path2(self.ls2(self.mlp(self.norm2(x))))
 
