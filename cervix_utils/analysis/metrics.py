@@ -82,7 +82,7 @@ def summarise(scores: pd.DataFrame) -> pd.DataFrame:
     """
     rows = {}
     for name, folds in mean_by(scores, "fold").groupby("config", sort=False):
-        row = {}
+        row: dict[str, Any] = {}
         for metric in TWO_CLASS:
             row |= {
                 metric: folds[metric].mean(skipna=False),

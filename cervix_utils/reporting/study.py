@@ -184,7 +184,7 @@ class Study:
         results = list(_flatten(self._results if source is None else source))
         runs = [result.run for result in results if isinstance(result.job, Run | FromRun)]
         cells = [run.cells for run in runs] + [r.job.target for r in results if hasattr(r.job, "target")]
-        values = {
+        values: dict[str, list[Any]] = {
             "profile": [self.profile.name + (" (synthetic cells)" if self.profile.synthetic else "")],
             "data": [repr(c) for c in cells or self._cells.values()],
             "models": [architecture(run.recipe.model).title for run in runs],

@@ -47,7 +47,7 @@ def speed_up(model: Any) -> Any:
         if model.global_pool == "token" and type(model.blocks[-1]) is Block:
             model.blocks[-1].__class__ = ClassTokenBlock
     if isinstance(model, VGG):
-        model.pre_logits.fc1.__class__ = PatchConv
+        model.pre_logits.fc1.__class__ = model.pre_logits.fc2.__class__ = PatchConv
     for layer in model.modules():
         if type(layer) is nn.Conv2d and 1 < layer.groups == layer.in_channels:
             layer.__class__ = DepthwiseConv
@@ -61,7 +61,8 @@ class PatchConv(nn.Conv2d):
         height, width = self.kernel_size
         patches = input.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 4, 5, 1)
         weight = self.weight.permute(0, 2, 3, 1).flatten(1)
-        return F.linear(patches.flatten(3), weight, self.bias).permute(0, 3, 1, 2)
+        rows = F.linear(patches.reshape(-1, weight.shape[1]), weight, self.bias)
+        return rows.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)
 
 
 class DepthwiseConv(nn.Conv2d):
@@ -78,7 +79,7 @@ class SuitedAttention(Attention):
     """Plain matrix products on a CPU in bfloat16, where the fused kernel is the slower of the two."""
 
     @property
-    def fused_attn(self) -> bool:  # type: ignore[override]
+    def fused_attn(self) -> bool:  # type: ignore[misc, override]
         return not torch.is_autocast_enabled("cpu")
 
 
