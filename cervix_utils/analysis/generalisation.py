@@ -1,13 +1,16 @@
 """Stored steps for the checks beyond the papers: a model on another data set, and what a shortcut can see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cervix_utils.analysis.results import Result, outcome_rows
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.images import BACKGROUND
+from cervix_utils.data.splits import Split, fold_of_each_cell
 from cervix_utils.training.jobs import Inputs, Job, Output
 from cervix_utils.training.runs import FromRun
 
@@ -31,6 +34,31 @@ class Transfer(FromRun):
         logits = apply(model, load_images(inputs["images"], device), self.run.recipe.batch)
         table = pd.DataFrame(logits.astype(np.float16)).add_prefix("logit_")
         return Output(table.assign(cell=np.arange(len(table), dtype=np.int32)))
+
+
+def transfer_outcomes(results: Sequence[Result], as_normal: Sequence[str] = ()) -> pd.DataFrame:
+    """A row for each cell of the target and each model. The classes in `as_normal` count as normal."""
+    frames = []
+    for result in results:
+        predictions = result.table.filter(like="logit_").to_numpy().argmax(axis=1)
+        frames.append(outcome_rows(result.job.target, 2, result.cells, predictions))
+    rows = pd.concat(frames, ignore_index=True)
+    labels = rows["label"].mask(rows["original_class"].isin(as_normal), 0)
+    return rows.assign(label=labels, correct=rows["prediction"] == labels)
+
+
+def neighbours_vote(cells: Cells, clues: pd.DataFrame, split: Split, neighbours: int = 15) -> pd.DataFrame:
+    """Held-out outcomes of a two-class vote among the training cells with the most similar `clues`."""
+    from sklearn.impute import SimpleImputer
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+    from sklearn.neighbors import KNeighborsClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    model = make_pipeline(SimpleImputer(), StandardScaler(), KNeighborsClassifier(neighbours))
+    folds = PredefinedSplit(fold_of_each_cell(split, cells))
+    predictions = cross_val_predict(model, clues, cells.labels(2), cv=folds)
+    return outcome_rows(cells, 2, np.arange(len(cells)), predictions)
 
 
 @dataclass(frozen=True)

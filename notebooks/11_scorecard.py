@@ -1,0 +1,93 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 11 · The scorecard
+#
+# Which of the papers' claims hold? They are listed, in our words, in `cervix_utils/reporting/papers.toml`.
+# Each other notebook measures some of them, and this one applies one rule to all.
+#
+# **You will learn** to keep "not shown" apart from "shown to be false".
+#
+# **Run time:** seconds after `./run_all.sh`. Otherwise it first runs the notebooks that have not run.
+
+# %% tags=["parameters"]
+import os
+
+profile = os.environ.get("CERVIX_PROFILE", "quick")  # or "published", "cpu", "paper", "smoke"
+
+# %%
+import pandas as pd
+
+from cervix_utils.reporting import papers
+from cervix_utils.reporting.display import say
+from cervix_utils.reporting.execute import records_of_others
+from cervix_utils.reporting.study import Study
+
+study = Study(profile, "11_scorecard")
+study.cells("herlev")
+study.optional_cells("sipakmed")
+records = records_of_others(study.notebook, profile, study.record["datasets"])
+findings = {claim: found for record in records.values() for claim, found in record["findings"].items()}
+
+# %% [markdown]
+# ## The rule
+# It does not depend on any result. Intervals are 95% ones that resample whole batches or parent images, and
+# comparisons are paired by cell. A difference of under one point counts as none.
+#
+# | kind of claim | reproduced | not reproduced |
+# | --- | --- | --- |
+# | **figure**: "reaches 95%" | ours is at most a point lower | our whole interval is over a point lower |
+# | **gain**: "X beats Y" | our interval is above zero | it is at or below zero, or over a point below the published gain |
+# | **tie**: "X matches Y" | our interval is within a point of zero | it is wholly over a point away |
+# | **fact**: a count or a ratio | ours is within the claim's tolerance | it is not |
+#
+# Anything in between is **inconclusive**. Each claim also names what a study *needs* to settle it, such as the
+# paper's image size or epochs. A smaller study can still reach a figure, but cannot refute one or settle
+# anything else: the verdict is then **not tested at this profile**, and our value is there for information.
+
+# %%
+card = papers.scorecard(findings)
+caption = "The papers' claims, our measurements with 95% intervals, and the verdicts."
+study.table("scorecard", card, caption)
+
+# %%
+counts = pd.crosstab("paper " + card["section"].str[0], card["verdict"])
+lines = [
+    f"- **{paper}:** {', '.join(f'{n} {verdict}' for verdict, n in row.items() if n)}."
+    for paper, row in counts.iterrows()
+]
+say("\n".join(lines))
+
+# %%
+failed = card[card["verdict"] == papers.NOT_REPRODUCED]
+lines = [
+    f"- {row.section}: {row.claim}. Ours: {row.ours:.4g} ({row.measure})." for row in failed.itertuples()
+]
+say("Not reproduced:\n\n" + "\n".join(lines) if lines else "No claim is refuted at this profile.")
+
+# %% [markdown]
+# "Not reproduced" means that our reading of the paper gave another result. Both papers leave settings
+# unstated, and `docs/protocol.md` lists how we filled each gap.
+#
+# ## The main results
+# A split by `cell` is the papers' way. The others hold out whole groups, or score another data set.
+
+# %%
+# Where two notebooks give the same row, the earlier has more seeds.
+rows = {key: row for record in reversed(records.values()) for key, row in record["headlines"].items()}
+headline = pd.DataFrame(rows.values()).sort_values(["dataset", "classes", "recipe", "split", "size"])
+study.table(
+    "headline", headline, "Accuracy in percent, with 95% intervals. A transfer row names the scored set."
+)
+study.finish()
+
+# %% [markdown]
+# ## Exercises
+# 1. Set `papers.MARGIN = 2` before the table. Which verdicts move? Why must a margin be fixed beforehand?
+# 2. Pick an inconclusive claim. Would more seeds settle it, or only more slides?
