@@ -52,7 +52,9 @@ cells = herlev.manifest.assign(two_classes=np.array(herlev.class_names(2))[herle
 classes = cells.groupby(["label", "two_classes"], sort=False).agg(
     cells=("name", "size"), median_width=("width", "median"), batches=("batch", "nunique")
 )
-study.table("a_section4_1_dataset", classes, "A §4.1: Herlev's classes. Widths are in pixels.")
+study.table(
+    "a_section4_1_dataset", classes.astype(int), "A §4.1: Herlev's classes. Widths are in pixels.", herlev
+)
 
 # %%
 normal_share = 100 * np.mean(herlev.labels(2) == 0)
@@ -74,10 +76,10 @@ def samples(cells, count=5):
 
 
 figure = plots.gallery(herlev, lambda: samples(herlev))
-study.figure("b_figure3_herlev", figure, "B Figure 3: random Herlev cells of each class.")
+study.figure("b_figure3_herlev", figure, "B Figure 3: random Herlev cells of each class.", herlev)
 if sipakmed:
     figure = plots.gallery(sipakmed, lambda: samples(sipakmed))
-    study.figure("b_figure2_sipakmed", figure, "B Figure 2: random SIPaKMeD cells of each class.")
+    study.figure("b_figure2_sipakmed", figure, "B Figure 2: random SIPaKMeD cells of each class.", sipakmed)
 
 # %% [markdown]
 # Cytologists look at the nucleus: in an abnormal cell it is darker, and large for its cell. The crops also
@@ -88,7 +90,7 @@ figure, ax = plt.subplots()
 sns.scatterplot(cells, x="width", y="height", hue="two_classes", palette=plots.CLASS_COLOURS, s=14, ax=ax)
 ax.set(xlabel="width of the crop (pixels)", ylabel="height of the crop (pixels)")
 ax.legend(title=None)
-study.figure("data_crop_sizes", figure, "The size of each Herlev crop.")
+study.figure("data_crop_sizes", figure, "The size of each Herlev crop.", herlev)
 
 # %% [markdown]
 # ## Which cells score a model?
@@ -103,7 +105,9 @@ rows = [
     {"fold": fold, "train": len(train), "held_out": len(test), "normal": np.sum(herlev.labels(2)[test] == 0)}
     for fold, (train, test, _) in folds.items()
 ]
-study.table("data_folds", pd.DataFrame(rows), "Herlev's folds, with the normal cells that each holds out.")
+study.table(
+    "data_folds", pd.DataFrame(rows), "Herlev's folds, with the normal cells that each holds out.", herlev
+)
 
 # %% [markdown]
 # Paper B splits once: 70% to train, 25% to test, and 5% to make choices on (*validation*).
@@ -119,10 +123,12 @@ def holdout_counts(cells, classes):
 
 if sipakmed:
     counts = holdout_counts(sipakmed, 5)
-    study.table("b_table1_sipakmed_split", papers.beside(counts, "b1"), "B Table 1: SIPaKMeD's split.")
+    study.table(
+        "b_table1_sipakmed_split", papers.beside(counts, "b1"), "B Table 1: SIPaKMeD's split.", sipakmed
+    )
     study.finding("b_sipakmed_test", counts["test"].sum())
 counts = holdout_counts(herlev, 2)
-study.table("b_table2_herlev_split", papers.beside(counts, "b2"), "B Table 2: Herlev's split.")
+study.table("b_table2_herlev_split", papers.beside(counts, "b2"), "B Table 2: Herlev's split.", herlev)
 
 # %%
 printed = papers.reported("b2")
@@ -182,7 +188,7 @@ def each_step(pixels):
 shown = datasets[-1]
 first_and_last = {shown.manifest["label"][i]: i for i in (0, len(shown) - 1)}
 figure = plots.gallery(shown, lambda: {name: each_step(shown.image(i)) for name, i in first_and_last.items()})
-study.figure("b_figure6_transforms", figure, "B Figure 6: each step of the preprocessing.")
+study.figure("b_figure6_transforms", figure, "B Figure 6: each step of the preprocessing.", shown)
 
 # %% [markdown]
 # ## What is a Vision Transformer?

@@ -117,7 +117,7 @@ study.table("a_table1_augmentation", papers.beside(table, "a1"), caption)
 scored = {name: outcomes(runs) for name, runs in results.items()}
 gains = {name: difference(rows, scored["none"]) for name, rows in scored.items() if name != "none"}
 figure = plots.intervals(gains, "accuracy gained over no augmentation (points)", line=0)
-study.figure("augmentation_gains", figure, "Paired differences, with 95% intervals that resample batches.")
+study.figure("augmentation_gains", figure, "Paired differences, with 95% intervals.")
 
 # %%
 best = table["accuracy"].idxmax()
@@ -130,7 +130,7 @@ say(
 )
 
 # %% [markdown]
-# These intervals cover the choice of cells, not the luck of one training seed; notebook 05 varies the seed.
+# Each interval allows for two kinds of luck: which batches of cells we have, and how each training went.
 # Last, we record our measurements of the paper's claims for the scorecard in notebook 11.
 
 # %%

@@ -79,7 +79,7 @@ for metric, found in (("sensitivity", "abnormal"), ("specificity", "normal")):
     ax.errorbar(ordered["threshold"], ordered[metric], ordered[f"{metric}_ci"], **style)
 ax.set_xticks(ordered["threshold"], [f"{value:.2f}\n{name}" for name, value in ordered["threshold"].items()])
 ax.set(xlabel="threshold that the weights imply", ylabel="recall (%)")
-ax.legend()
+ax.legend(loc="lower right")
 study.figure("class_weights_trade", figure, "What the weights trade. Bars are ± 1.96 s/√n over folds.")
 
 # %%

@@ -96,7 +96,7 @@ for claim, (name, first, second) in contrasts.items():
     effects[name] = difference(pooled(first), pooled(second))
     study.finding(claim, effects[name])
 figure = plots.intervals(effects, "difference in accuracy (points)", line=0)
-study.figure("grid_effects", figure, "Paired differences, with 95% intervals that resample batches.")
+study.figure("grid_effects", figure, "Paired differences, with 95% intervals.")
 
 # %% [markdown]
 # ## The winner's curse

@@ -138,18 +138,21 @@ say(
 
 # %% [markdown]
 # ## The final choice beside other studies
-# Small images make a study fast but cost accuracy, so the final choice also runs at the profile's largest size.
+# Small images make a study fast but cost accuracy, so the final choice also runs at the profile's largest
+# size, for all of the paper's epochs.
 
 # %%
 sizes = {study.profile.size: cv[ours["B32_E15"]]}
 if (large := study.profile.large_size) not in sizes:
-    sizes |= study.cross_validate(herlev, {large: replace(final, size=large)})
+    sizes |= study.cross_validate(herlev, {large: study.profile.paper_a_large})
 rows = papers.reported("a7")
 for size, runs in sizes.items():
     study.headline(herlev, 2, "cell", "paper_a", outcomes(runs), runs)
     validation = f"{study.profile.folds}-fold × {len(runs) // study.profile.folds}"
     row = accuracy(outcomes(runs)).columns("accuracy") | {"validation": validation}
-    rows = pd.concat([rows, pd.DataFrame([row], pd.Index([f"Ours, {size} px"], name="study"))])
+    rows = pd.concat(
+        [rows, pd.DataFrame([row], pd.Index([f"Ours, {size} px, {runs[0].run.length} epochs"], name="study"))]
+    )
 caption = "A Table 7: two classes on Herlev, in percent. Other studies are as paper A quotes them."
 study.table("a_table7_literature", rows, caption, sizes)
 

@@ -22,7 +22,6 @@ import os
 profile = os.environ.get("CERVIX_PROFILE", "quick")  # or "published", "cpu", "paper", "smoke"
 
 # %%
-from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -40,7 +39,7 @@ from cervix_utils.training.runs import Run, every_fold
 
 study = Study(profile, "07_gradcam")
 herlev, sipakmed = study.cells("herlev"), study.optional_cells("sipakmed")
-recipe = replace(study.profile.paper_a, size=study.profile.large_size)
+recipe = study.profile.paper_a_large
 runs = every_fold(herlev, 2, Split("cell", study.profile.folds), recipe)
 
 # %% [markdown]
@@ -99,7 +98,10 @@ def pictures(results, rows, count=4):
         pixels = square(result.run.cells.image(row.cell), result.run.recipe.size, result.run.recipe.crop)
         heat = study.kept(result, "maps")[list(result.cells).index(row.cell)]
         called = result.run.cells.class_names(result.run.classes)[row.prediction]
-        drawn += [(pixels, row.original_class.replace("_", " ")), (pixels, f"called {called[:12]}", heat)]
+        drawn += [
+            (pixels, row.original_class.replace("_", " ")),
+            (pixels, f"called {called.split('-')[0]}", heat),
+        ]
     return drawn
 
 

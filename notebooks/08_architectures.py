@@ -106,7 +106,7 @@ for ax, (column, label) in zip(axes, labels.items(), strict=True):
     for name, marker in zip([name for name in accuracies if name in costs.index], "osD^vPX*", strict=False):
         value, low, high = accuracies[name]
         ax.errorbar(costs.loc[name, column], value, [[value - low], [high - value]], fmt=marker, label=name)
-    ax.set(xlabel=label, xlim=(0, None))
+    ax.set(xlabel=label, xlim=(0, 1.08 * ax.get_xlim()[1]))
 axes[0].set_ylabel("accuracy (%)")
 axes[-1].legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 caption = f"Accuracy at {recipe.size} px, with 95% intervals, against cost at {size} px."

@@ -38,7 +38,8 @@ findings = {claim: found for record in records.values() for claim, found in reco
 # %% [markdown]
 # ## The rule
 # It does not depend on any result. Intervals are 95% ones that resample whole batches or parent images, and
-# comparisons are paired by cell. A difference of under one point counts as none.
+# comparisons are paired by cell and allow for the spread between trainings. A difference of under one point
+# counts as none.
 #
 # | kind of claim | reproduced | not reproduced |
 # | --- | --- | --- |

@@ -115,14 +115,13 @@ def _pair(first: pd.DataFrame, second: pd.DataFrame, columns: list[str]) -> pd.D
     return pd.concat(sides, axis=1, keys=["first", "second"])
 
 
-def difference(
-    first: pd.DataFrame, second: pd.DataFrame, balanced: bool = False, of: str = "correct"
-) -> Estimate:
+def difference(first: pd.DataFrame, second: pd.DataFrame, of: str = "correct") -> Estimate:
     """First minus second in points, paired cell by cell. By default, of accuracy."""
     paired = _pair(first, second, [of])
     change = (paired["first", of] - paired["second", of]).rename("change")
-    cells = first[["cell", "group", "label"]].join(change.droplevel(["group", "label"]), on="cell")
-    return grouped_mean(cells["change"], cells["group"], cells["label"] if balanced else None)
+    cells = first[["cell", "group"]].join(change.droplevel(["group", "label"]), on="cell")
+    estimate = grouped_mean(cells["change"], cells["group"])
+    return _with_training_luck(estimate, first, second, lambda rows: rows[of].mean())
 
 
 def f1_difference(first: pd.DataFrame, second: pd.DataFrame, positive: int = 0) -> Estimate:
@@ -132,5 +131,28 @@ def f1_difference(first: pd.DataFrame, second: pd.DataFrame, positive: int = 0) 
         called, is_positive = frame["prediction"] == positive, frame["label"] == positive
         return frame.assign(hits=2 * (called & is_positive), either=called.astype(int) + is_positive)
 
-    sums = _pair(counts(first), counts(second), ["hits", "either"]).groupby("group").sum()
-    return bootstrap(sums, lambda totals: 100 * (totals[:, 0] / totals[:, 1] - totals[:, 2] / totals[:, 3]))
+    sides = counts(first), counts(second)
+    sums = _pair(*sides, ["hits", "either"]).groupby("group").sum()
+    estimate = bootstrap(sums, lambda t: 100 * (t[:, 0] / t[:, 1] - t[:, 2] / t[:, 3]))
+    return _with_training_luck(estimate, *sides, lambda rows: rows["hits"].sum() / rows["either"].sum())
+
+
+def _with_training_luck(
+    estimate: Estimate, first: pd.DataFrame, second: pd.DataFrame, score: Callable[[pd.DataFrame], float]
+) -> Estimate:
+    """Widen a difference's interval to the t interval over trained models, given three or more.
+
+    Resampling cells cannot see that one training was lucky: it is lucky on all of them.
+    """
+    if not all("fold" in side for side in (first, second)):
+        return estimate
+    half = 0.0
+    for side in (first, second):
+        gaps = []
+        for (seed, _), cells in side.groupby(["seed", "fold"])["cell"]:
+            one, other = (rows[(rows["seed"] == seed) & rows["cell"].isin(cells)] for rows in (first, second))
+            gaps.append(100 * (score(one) - score(other)))
+        if len(gaps) >= 3:
+            half = max(half, t_half_width(gaps))
+    value, low, high = estimate
+    return Estimate(value, min(low, value - half), max(high, value + half))

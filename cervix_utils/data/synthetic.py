@@ -6,10 +6,10 @@ from cervix_utils.data.cells import Cell, Cells
 from cervix_utils.data.datasets import BATCH_GAP, DATASETS
 from cervix_utils.data.images import CYTOPLASM, NUCLEUS
 
-GROUP_SIZE = 3
 
-
-def draw_cells(name: str, per_class: int = 12, seed: int = 0, leak: bool = False) -> list[Cell]:
+def draw_cells(
+    name: str, per_class: int = 12, seed: int = 0, leak: bool = False, group_size: int = 3
+) -> list[Cell]:
     """Cells whose nucleus grows and darkens with the class, and lies off-centre.
 
     With `leak`, all classes look alike and each group has a stain of its own. A model can then only
@@ -20,7 +20,7 @@ def draw_cells(name: str, per_class: int = 12, seed: int = 0, leak: bool = False
     for rank, label in enumerate(dataset.classes):
         grade = 0.5 if leak else rank / (len(dataset.classes) - 1)
         for number in range(per_class):
-            group, member = divmod(number, GROUP_SIZE)
+            group, member = divmod(number, group_size)
             if member == 0:
                 stain = random.uniform(-1, 1, 3) * (80 if leak else 8)
             pixels, mask = _draw(random, grade, stain)
@@ -32,8 +32,8 @@ def draw_cells(name: str, per_class: int = 12, seed: int = 0, leak: bool = False
     return cells
 
 
-def generate(name: str, per_class: int = 12, seed: int = 0, leak: bool = False) -> Cells:
-    return Cells.gather(DATASETS[name], draw_cells(name, per_class, seed, leak))
+def generate(name: str, per_class: int = 12, seed: int = 0, leak: bool = False, group_size: int = 3) -> Cells:
+    return Cells.gather(DATASETS[name], draw_cells(name, per_class, seed, leak, group_size))
 
 
 def _draw(random: np.random.Generator, grade: float, stain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """What a notebook holds in its hand: the profile, the cells, the engine, and the way out for its results."""
 
 import os
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -53,6 +54,7 @@ class Study:
         self._results: dict[str, Result] = {}
         self.record: dict[str, Any] = {"profile": asdict(self.profile)}
         self.record |= {"datasets": {}, "items": {}, "findings": {}, "headlines": {}}
+        warnings.filterwarnings("ignore", "IProgress not found")  # from the hub; our progress is plain text
         plots.use_theme()
         source = ", read from the published results" if self._published else ""
         marked = " **The cells are synthetic: no figure here says anything about real ones.**"
@@ -133,12 +135,12 @@ class Study:
         keep, profile = set(job.keep), self.profile
         if job.recipe == profile.paper_b and job.split.by == "holdout":
             keep |= {"features", "weights"} if job.seed == 0 else {"features"}
-        is_final = job.recipe in (profile.paper_a, replace(profile.paper_a, size=profile.large_size))
+        is_final = job.recipe in (profile.paper_a, profile.paper_a_large)
         if is_final and job.split.by == "cell" and job.seed == 0:
             keep |= {"weights"}
         return replace(job, keep=frozenset(keep))
 
-    # ---- reporting. `source` is the results behind an item, in any nesting; by default all so far.
+    # ---- reporting. `source` is the results or cells behind an item, in any nesting; by default all so far.
 
     def table(self, name: str, table: pd.DataFrame, caption: str, source: Any = None) -> None:
         """Show a table, and save it as CSV and LaTeX."""
@@ -181,9 +183,11 @@ class Study:
         self.record["items"][name] = {"caption": caption, "stamp": tables.stamp(behind), "html": html}
 
     def _behind(self, source: Any) -> dict[str, str]:
-        results = list(_flatten(self._results if source is None else source))
+        parts = list(_flatten(self._results if source is None else source))
+        results = [part for part in parts if isinstance(part, Result)]
         runs = [result.run for result in results if isinstance(result.job, Run | FromRun)]
         cells = [run.cells for run in runs] + [r.job.target for r in results if hasattr(r.job, "target")]
+        cells += [part for part in parts if isinstance(part, Cells)]
         values: dict[str, list[Any]] = {
             "profile": [self.profile.name + (" (synthetic cells)" if self.profile.synthetic else "")],
             "data": [repr(c) for c in cells or self._cells.values()],
@@ -197,8 +201,8 @@ class Study:
         return {name: " and ".join(map(str, sorted(set(found)))) for name, found in values.items()}
 
 
-def _flatten(source: Any) -> Iterator[Result]:
-    if isinstance(source, Result):
+def _flatten(source: Any) -> Iterator[Result | Cells]:
+    if isinstance(source, Result | Cells):
         yield source
     else:
         for part in source.values() if isinstance(source, Mapping) else source:

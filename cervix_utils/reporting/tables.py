@@ -62,6 +62,8 @@ def _cell(column: str, value: object) -> str:
         return str(value)
     if column.startswith("p_") or column.endswith("rate") or "gradient" in column:
         return f"{value:.2g}"
+    if column.endswith("loss"):
+        return f"{value:.3f}"
     return f"{value:g}" if "paper" in column else f"{value:.2f}"
 
 

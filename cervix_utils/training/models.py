@@ -78,9 +78,7 @@ class DepthwiseConv(nn.Conv2d):
 class SuitedAttention(Attention):
     """Plain matrix products on a CPU in bfloat16, where the fused kernel is the slower of the two."""
 
-    @property
-    def fused_attn(self) -> bool:  # type: ignore[misc, override]
-        return not torch.is_autocast_enabled("cpu")
+    fused_attn = property(lambda _: not torch.is_autocast_enabled("cpu"))  # type: ignore[assignment, misc]
 
 
 class ClassTokenBlock(Block):

@@ -26,6 +26,7 @@ class Profile:
     duration: str
     size: int
     large_size: int  # paper A's final choice runs once more at this size, and Grad-CAM explains that run
+    large_epochs: int
     folds: int
     epochs: tuple[int, ...]  # the three lengths of paper A's grid
     replications: int
@@ -69,6 +70,11 @@ class Profile:
         )
 
     @property
+    def paper_a_large(self) -> Recipe:
+        """The same, as near to the paper's own size as this profile can afford."""
+        return replace(self.paper_a, size=self.large_size, epochs=self.large_epochs)
+
+    @property
     def paper_b(self) -> Recipe:
         """The fine-tuning of paper B's backbone."""
         return replace(
@@ -88,6 +94,7 @@ PAPER = Profile(
     duration="hours on one GPU (not yet measured), and weeks without one",
     size=224,
     large_size=224,
+    large_epochs=15,
     folds=5,
     epochs=(5, 10, 15),
     replications=10,
@@ -122,7 +129,7 @@ QUICK = replace(
     rank=1,
     duration="about 20 minutes on two cores",
     size=32,
-    large_size=80,
+    large_size=64,
     folds=3,
     epochs=(2, 4, 6),
     replications=2,
@@ -132,6 +139,7 @@ QUICK = replace(
     b_baselines=(RESNET18,),
     b_epochs=3,
     b_seeds=2,
+    generations=10,
     downloads=("herlev",),
 )
 SMOKE = replace(
@@ -141,6 +149,7 @@ SMOKE = replace(
     duration="about 3 minutes on two cores",
     size=16,
     large_size=32,
+    large_epochs=3,
     epochs=(1, 2, 3),
     a_model=TOY_VIT,
     architectures=(TOY_CNN,),

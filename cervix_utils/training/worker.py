@@ -6,11 +6,14 @@ import platform
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 
 import numpy as np
+from joblib.externals.loky import process_executor
 from threadpoolctl import threadpool_limits
 
 from cervix_utils.errors import CervixError
@@ -30,8 +33,7 @@ def perform(job: Job, inputs: Inputs, device: str | None) -> Finished:
 
     device = device or [*accelerators(), "cpu"][0]
     torch.set_num_threads(1)
-    _reuse_freed_memory()
-    with _ONE_AT_A_TIME, threadpool_limits(1):
+    with _ONE_AT_A_TIME, threadpool_limits(1), _reusing_freed_memory():
         if device.startswith("cuda"):
             torch.cuda.set_device(device)
         began = time.perf_counter()
@@ -61,6 +63,7 @@ WHAT_TO_LOWER = "Lower --workers first, which changes no result; then the recipe
 def follow_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and exit when it does, even if it was killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")  # loky would take a larger model for a leak
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -70,13 +73,25 @@ def follow_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-@cache
-def _reuse_freed_memory() -> None:
+def warm_up(workers: int | None) -> list[str]:
+    """Load what training needs, and return a device for each worker."""
+    import cervix_utils.training.loop  # noqa: F401
+    from cervix_utils.training.devices import worker_devices
+
+    return worker_devices(workers)
+
+
+@contextmanager
+def _reusing_freed_memory() -> Iterator[None]:
     """glibc hands large blocks back to the system, and every step then faults its activations in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(mmap_threshold, 2**28)
+    yield
+    libc.malloc_trim(0)
 
 
 @cache
