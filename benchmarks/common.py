@@ -1,0 +1,63 @@
+"""What the benchmarks share: options, a sample of real cells, an empty store, and the report."""
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from cervix_utils.data.cells import Cell, Cells
+from cervix_utils.data.download import load
+from cervix_utils.errors import CervixError
+from cervix_utils.training.engine import Engine
+from cervix_utils.training.store import Store
+
+
+def options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds the data sets")
+    parser.add_argument("--csv", type=Path, help="where to write the results")
+    return parser
+
+
+def cells_in(folder: Path, name: str) -> Cells:
+    try:
+        return load(name, folder.expanduser(), download=False)
+    except CervixError as error:
+        raise SystemExit(f"Error: {error}") from None
+
+
+def sample(cells: Cells, count: int) -> Cells:
+    rows = cells.manifest.sample(min(count, len(cells)), random_state=0)
+    chosen = [Cell(row.label, row.name, cells.image(row.Index), row.format) for row in rows.itertuples()]
+    return Cells.gather(cells.dataset, chosen)
+
+
+@contextmanager
+def scratch_engine() -> Iterator[Engine]:
+    """An engine whose store and cache are empty, and are removed afterwards."""
+    with TemporaryDirectory() as folder:
+        os.environ |= {"CERVIX_CACHE": folder, "CERVIX_PROGRESS": os.devnull}
+        engine = Engine(Store(Path(folder, "store")))
+        try:
+            yield engine
+        finally:
+            engine.close()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def report(rows: list[dict], csv: Path | None) -> None:
+    table = pd.DataFrame(rows).round(2)
+    print(table.to_string(index=False))
+    if csv:
+        csv.parent.mkdir(parents=True, exist_ok=True)
+        table.to_csv(csv, index=False)
