@@ -1,0 +1,77 @@
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from cervix_utils.data.synthetic import generate
+from cervix_utils.training.engine import Engine
+from cervix_utils.training.profiles import SMOKE
+from cervix_utils.training.store import Store
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+REAL_DATA = os.environ.get("CERVIX_DATA")
+TOY = replace(SMOKE.paper_a, epochs=2, batch=16, rate=2e-3)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed(tmp_path_factory):
+    """No test reaches the network or the user's folders. The mirror is a port of ours that nothing serves."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith("CERVIX_")]:
+            patch.delenv(name)
+        patch.setenv("CERVIX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CERVIX_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("CERVIX_PRECISION", "float32")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("MPLBACKEND", "agg")
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("CERVIX_DATA is not set")
+    return Path(REAL_DATA).expanduser()
+
+
+@pytest.fixture(scope="session")
+def cells(sealed):
+    return generate("herlev", per_class=18)
+
+
+@pytest.fixture(scope="session")
+def workers(sealed, tmp_path_factory):
+    engine = Engine(Store(tmp_path_factory.mktemp("store")), workers=2)
+    yield engine
+    engine.close()
+
+
+@pytest.fixture
+def engine(workers, tmp_path):
+    """Running workers with an empty store."""
+    workers.store, workers.computed = Store(tmp_path / "store"), 0
+    return workers
+
+
+def cervix(*arguments, cwd=None, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    command = [sys.executable, "-m", "cervix_utils", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd, check=False)
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)

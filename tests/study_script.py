@@ -1,0 +1,24 @@
+"""A small study that the engine's tests start, share and kill. It prints how many runs it computed."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from cervix_utils.data.splits import Split
+from cervix_utils.data.synthetic import generate
+from cervix_utils.training.engine import Engine
+from cervix_utils.training.profiles import SMOKE
+from cervix_utils.training.runs import every_fold
+from cervix_utils.training.store import Store
+
+
+def runs():
+    recipe = replace(SMOKE.paper_a, epochs=10, batch=8, augment=("flip", "colour", "affine"))
+    return every_fold(generate("herlev"), 2, Split("cell", 3), recipe, seeds=4)
+
+
+if __name__ == "__main__":
+    engine = Engine(Store(Path(sys.argv[1])), int(sys.argv[2]))
+    engine.complete(runs())
+    engine.close()
+    print(engine.computed)

@@ -1,0 +1,72 @@
+"""Grad-CAM and its statistics, on an attention map that we plant."""
+
+from dataclasses import replace
+
+import numpy as np
+import plain
+import pytest
+import torch
+from conftest import TOY
+from safetensors.torch import save_file
+
+from cervix_utils.analysis.attention import Explain, LayerGradients, nucleus_statistics
+from cervix_utils.analysis.gradcam import activation_maps
+from cervix_utils.data.splits import Split
+from cervix_utils.training.loop import load_images
+from cervix_utils.training.models import Classifier, build
+from cervix_utils.training.runs import Run
+
+RECIPE = replace(TOY, size=32)
+
+
+@pytest.fixture
+def planted(cells, tmp_path):
+    """A ViT whose evidence for "abnormal" is how dark its patches are, so it must look at the nucleus."""
+    model = Classifier(RECIPE, 2).requires_grad_(False)
+    network, last = model.network, model.network.blocks[-1]
+    for name, parameter in network.named_parameters():
+        parameter.fill_("norm" in name and name.endswith("weight"))
+    signs = torch.tensor([1.0, -1.0])
+    network.patch_embed.proj.weight[:2] = -signs.view(2, 1, 1, 1) / (3 * 8 * 8)  # channel 0 is darkness
+    network.patch_embed.proj.bias[:4] = torch.cat([0.3 * signs, 5 * signs])
+    network.cls_token[0, 0, 2:4] = 5 * signs
+    last.attn.qkv.weight[64, 0] = last.attn.proj.weight[0, 0] = 1  # the class token gathers its mean
+    network.head.weight[1, 0], network.head.bias[1] = 1, 1
+    save_file({name: value.contiguous() for name, value in model.state_dict().items()}, tmp_path / "weights")
+    run = Run(cells, 2, Split("cell", 2), 0, RECIPE)
+    return lambda job, *arguments: (
+        job(run, *arguments).compute(job(run).inputs() | {"weights": tmp_path / "weights"}, "cpu").table
+    )
+
+
+def test_a_planted_map_is_found_and_the_baselines_miss_it(planted):
+    found = {
+        name: planted(Explain, name, (0.1,)).mean() for name in ("GradCAM", "centred blob", "random weights")
+    }
+    cam = found.pop("GradCAM")
+    assert cam["prediction"] == 1
+    assert cam["peak_in_nucleus"] > 0.7 and cam["share_in_nucleus"] > 3 * cam["nucleus_area"]
+    for baseline in found.values():
+        assert baseline["share_in_nucleus"] < cam["share_in_nucleus"] - 0.1
+
+
+def test_no_gradient_reaches_the_patches_after_the_last_attention(planted):
+    largest = planted(LayerGradients).set_index("layer")["largest_patch_gradient"]
+    assert largest["norm1"] > 0 and not largest[["attn", "norm2", "output"]].any()
+
+
+def test_batched_maps_equal_the_packages_own_one_by_one(cells):
+    torch.manual_seed(0)
+    model, theirs = Classifier(RECIPE, 2), build(RECIPE.model, 2, 32, None)
+    theirs.load_state_dict(model.network.state_dict())
+    images = load_images(cells.squares_file(32), "cpu", np.arange(0, 126, 6))
+    expected = plain.maps(theirs, model.normalise(images / 255))
+    assert expected.max() > 0.99
+    np.testing.assert_allclose(activation_maps(model, images)[0], expected, atol=2e-3)
+
+
+def test_nucleus_statistics_on_a_worked_example():
+    maps = np.array([[[1, 0.5], [0.5, 0]], [[0, 0], [0, 0]]], np.float32)
+    found = nucleus_statistics(maps, np.array([[[True, False], [False, False]]] * 2))
+    expected = {"nucleus_area": [0.25, 0.25], "share_in_nucleus": [0.5, 0.25], "peak_in_nucleus": [1, 0.25]}
+    assert {name: values.tolist() for name, values in found.items()} == expected

@@ -1,0 +1,61 @@
+"""A leak that we plant is found, and none is found where there is none."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from conftest import TOY
+
+from cervix_utils.analysis.costs import Cost
+from cervix_utils.analysis.generalisation import Colours, Transfer, neighbours_vote, transfer_outcomes
+from cervix_utils.analysis.memory import PeakMemory
+from cervix_utils.analysis.results import Result, outcomes
+from cervix_utils.analysis.statistics import accuracy, difference
+from cervix_utils.data.splits import Split
+from cervix_utils.data.synthetic import generate
+from cervix_utils.training.catalogue import VIT_TINY
+from cervix_utils.training.runs import Run, every_fold
+
+RECIPE = replace(TOY, epochs=30, decay=0.97, class_weights=None)
+
+
+def results(engine, jobs):
+    return list(map(Result, jobs, engine.complete(jobs)))
+
+
+@pytest.mark.parametrize("leak", [True, False])
+def test_a_drop_by_batch_shows_a_leak(engine, leak):
+    cells = generate("herlev", per_class=30, leak=leak, group_size=10)
+    scored = {
+        by: outcomes(results(engine, every_fold(cells, 2, Split(by, 5), RECIPE)))
+        for by in ("cell", "batch", "random groups")
+    }
+    assert accuracy(scored["cell"]).value > 80
+    assert (difference(scored["batch"], scored["cell"]).high < -5) == leak
+    assert difference(scored["random groups"], scored["cell"]).value > -10
+
+
+def test_the_colour_shortcut_finds_the_planted_stain(engine):
+    cells = generate("herlev", per_class=48, leak=True, group_size=16)
+    background = engine.complete([Colours(cells)])[0].table.filter(regex="background_.$")
+    by_cell, by_batch = (
+        accuracy(neighbours_vote(cells, background, Split(by, 3))) for by in ("cell", "batch")
+    )
+    assert by_cell.value > 90 > 75 > by_batch.value
+
+
+def test_transfer_scores_the_other_set_under_both_mappings(cells, engine):
+    moved = results(engine, [Transfer(Run(cells, 2, Split("cell", 3), 0, RECIPE), generate("sipakmed"))])
+    first, second = transfer_outcomes(moved), transfer_outcomes(moved, ["metaplastic"])
+    assert (len(first), first["label"].sum(), second["label"].sum()) == (60, 36, 24)
+    assert accuracy(first).value > 75
+
+
+def test_costs_count_parameters_and_live_tensors():
+    row = Cost(VIT_TINY, 224, 1).compute({}, "cpu").table.iloc[0]
+    assert row["parameters_millions"] == pytest.approx(5.52, abs=0.01)
+    assert row["peak_memory_mb"] > 4 * row["parameters_millions"]
+    with PeakMemory() as memory:
+        for _ in range(5):
+            (torch.zeros(1000).view(10, 100) + 1).add_(1)
+    assert memory.peak == 8000

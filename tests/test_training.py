@@ -1,0 +1,178 @@
+"""The loop, the models' shortcuts and the runs' keys."""
+
+from dataclasses import replace
+
+import numpy as np
+import plain
+import pytest
+import torch
+import torchvision
+from conftest import TOY
+
+from cervix_utils.analysis.metrics import score_runs, summarise
+from cervix_utils.analysis.results import Result, outcomes
+from cervix_utils.data.splits import Split
+from cervix_utils.errors import CervixError, Unavailable
+from cervix_utils.training import catalogue, devices, loop
+from cervix_utils.training.augment import augment, draw
+from cervix_utils.training.models import Classifier, build, speed_up
+from cervix_utils.training.profiles import PAPER
+from cervix_utils.training.runs import AUGMENTATIONS, Run, every_fold
+from cervix_utils.training.worker import perform
+
+FOLDS = Split("cell", 3)
+
+
+def test_a_tiny_model_learns(cells, engine):
+    runs = every_fold(cells, 2, FOLDS, replace(TOY, epochs=25, decay=0.97))
+    results = list(map(Result, runs, engine.complete(runs)))
+    assert outcomes(results)["correct"].mean() > 0.85
+    assert all(r.notes["training_loss"][-1] < 0.7 * r.notes["training_loss"][0] for r in results)
+
+
+def test_the_tuned_loop_follows_the_plain_one(cells):
+    recipe = replace(TOY, epochs=4, rate=1e-3, augment=tuple(AUGMENTATIONS))
+    images, labels = loop.load_images(cells.squares_file(recipe.size), "cpu"), cells.labels(2)
+    tuned, theirs = Classifier(recipe, 2), build(recipe.model, 2, recipe.size, None)
+    theirs.load_state_dict(tuned.network.state_dict())
+
+    def same_batches(generator):
+        for _ in range(recipe.epochs):
+            order, draws = torch.randperm(len(images), generator=generator), draw(len(images), generator)
+            inputs = tuned.normalise(augment(images[order] / 255, recipe.augment, draws))
+            yield list(zip(inputs.split(16), torch.tensor(labels)[order].split(16), strict=True))[:-1]
+
+    trainer, generator = loop.Trainer(tuned, recipe, images, labels), torch.Generator().manual_seed(1)
+    before = tuned(images / 255)
+    for epoch, _ in enumerate(
+        plain.fit(theirs, recipe, same_batches(torch.Generator().manual_seed(1)), labels)
+    ):
+        trainer.epoch(epoch, generator)
+        torch.testing.assert_close(
+            tuned(images / 255), theirs(tuned.normalise(images / 255)), atol=1e-4, rtol=0
+        )
+    assert (tuned(images / 255) - before).abs().max() > 0.1
+
+
+@pytest.mark.parametrize("name", [catalogue.VIT_TINY, catalogue.EFFICIENTNET, catalogue.VGG16])
+def test_the_shortcuts_change_no_logit_or_gradient(name):
+    torch.manual_seed(0)
+    model, images, found = build(name, 2, 32, None).eval(), torch.randn(2, 3, 32, 32, requires_grad=True), []
+    for change in (lambda network: network, speed_up):
+        logits = change(model)(images)
+        found.append(
+            [logits, *torch.autograd.grad(logits.square().sum(), [images, next(model.parameters())])]
+        )
+    for theirs, ours in zip(*found, strict=True):
+        assert (ours - theirs).abs().max() <= 1e-3 * theirs.abs().max()
+
+
+@pytest.mark.parametrize("name", [catalogue.TOY_VIT, catalogue.EFFICIENTNET])
+def test_bfloat16_stays_close_to_float32(name):
+    torch.manual_seed(0)
+    model, images = Classifier(replace(TOY, model=name, size=32), 2).eval(), torch.rand(4, 3, 32, 32)
+    exact = model(images)
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = model(images)
+    assert rough.dtype == torch.bfloat16 and (rough - exact).abs().max() < 0.1 * exact.abs().max()
+
+
+@pytest.mark.parametrize("name", [catalogue.TOY_VIT, catalogue.TOY_CNN])
+def test_a_step_on_another_device_mixes_no_devices(cells, name):
+    recipe = replace(TOY, model=name, augment=tuple(AUGMENTATIONS), grey=True, batch=100)
+    images = loop.load_images(cells.squares_file(recipe.size), "meta")
+    trainer = loop.Trainer(Classifier(recipe, 2), recipe, images, cells.labels(2))
+    assert trainer.epoch(0, torch.Generator()).device.type == "meta"
+    assert len(trainer.optimiser.state) == len(list(trainer.model.parameters()))
+
+
+def test_a_short_run_is_the_start_of_a_long_one(cells):
+    short, long = (Run(cells, 2, FOLDS, 0, replace(TOY, epochs=epochs)) for epochs in (3, 5))
+    first, second = (run.compute(run.inputs(), "cpu").table for run in (short, long))
+    assert first.equals(second[: len(first)])
+
+
+def test_a_diverged_run_is_reported_and_not_averaged(cells, engine):
+    runs = [
+        Run(cells, 2, FOLDS, fold, replace(TOY, rate=rate)) for fold, rate in enumerate((1e-3, 1e-3, 1e9))
+    ]
+    results = list(map(Result, runs, engine.complete(runs)))
+    row = summarise(score_runs({"mixed": results})).loc["mixed"]
+    assert np.isnan(row["accuracy"]) and "1 of 3 runs diverged" in row["note"]
+    with pytest.raises(CervixError, match="diverged"):
+        outcomes(results)
+
+
+def test_the_schedule_and_class_weights():
+    recipe = PAPER.paper_a
+    factors = [recipe.rate_factor(epoch, step, 2) for epoch in range(4) for step in range(2)]
+    assert factors == pytest.approx([0.25, 0.5, 0.75, 1, 1, 1, 0.9, 0.9])
+    assert recipe.loss_weights(np.array([0, 1, 1, 1])) == pytest.approx([2 * 1.3, 2 / 3 * 0.7])
+
+
+def test_a_key_covers_all_that_defines_a_run(cells):
+    run = Run(cells, 2, FOLDS, 0, TOY)
+    changes = {
+        "model": catalogue.TOY_CNN,
+        "size": 32,
+        "batch": 8,
+        "rate": 1,
+        "weight_decay": 0,
+        "smoothing": 0,
+    }
+    changes |= {"warmup_epochs": 1, "decay": 1, "augment": (), "class_weights": None, "crop": 0.5}
+    changes |= {"imagenet_statistics": False, "grey": True}
+    assert set(changes) == set(vars(TOY)) - {"epochs"}
+    others = [replace(run, recipe=replace(TOY, **{name: value})) for name, value in changes.items()]
+    others += [replace(run, fold=1), replace(run, seed=1), replace(run, split=Split("cell", 3, seed=1))]
+    assert len({one.key for one in [run, *others]}) == len(others) + 1
+    assert replace(run, recipe=replace(TOY, augment=["flip", "flip"], batch=16.0)).key == run.key
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"augment": ("flips",)}, "No augmentation"),
+        ({"rate": "1e-4"}, "rate cannot be"),
+        ({"batch": 0}, "batch cannot be"),
+        ({"size": 30}, "4 divides"),
+        ({"model": "resnet18"}, "full timm tag"),
+    ],
+)
+def test_a_bad_recipe_names_the_cause(change, cause):
+    with pytest.raises(CervixError, match=cause):
+        replace(TOY, **change)
+
+
+def test_weights_are_loaded_from_their_file_and_never_left_random(tmp_path, monkeypatch):
+    source = torchvision.models.alexnet()
+    torch.save(source.state_dict(), tmp_path / "alexnet.pth")
+    model = build(catalogue.ALEXNET, 3, 96, tmp_path / "alexnet.pth")
+    assert torch.equal(model.features[0].weight, source.features[0].weight)
+    assert model(torch.rand(1, 3, 96, 96)).shape == (1, 3)
+    monkeypatch.setattr("cervix_utils.data.download.ATTEMPTS", 1)
+    with pytest.raises(Unavailable, match="alexnet"):
+        catalogue.pretrained_file(catalogue.ALEXNET)
+
+
+def test_running_out_of_memory_says_what_to_lower(cells, monkeypatch):
+    def overflow(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr(loop, "train", overflow)
+    with pytest.raises(CervixError, match=r"does not fit.*Lower --workers.*batch"):
+        perform(Run(cells, 2, FOLDS, 0, TOY), {}, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("cards", "gib", "cores", "expected"), [(1, 15, 2, 1), (2, 15, 8, 2), (2, 80, 16, 12)]
+)
+def test_workers_spread_over_every_card(monkeypatch, cards, gib, cores, expected):
+    names = [f"cuda:{index}" for index in range(cards)]
+    monkeypatch.setattr(devices, "accelerators", lambda: names)
+    monkeypatch.setattr(devices.joblib, "cpu_count", lambda: cores)
+    monkeypatch.setattr(devices, "HOST_MEMORY_PER_WORKER", 1)
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: type("Card", (), {"total_memory": gib * 2**30})
+    )
+    assert sorted(devices.worker_devices()) == sorted(names * (expected // cards))
