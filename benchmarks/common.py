@@ -32,7 +32,10 @@ def cells_in(folder: Path, name: str) -> Cells:
 
 
 def sample(cells: Cells, count: int) -> Cells:
-    rows = cells.manifest.sample(min(count, len(cells)), random_state=0)
+    """About the same share of each class."""
+    shuffled = cells.manifest.sample(frac=1, random_state=0)
+    classes = shuffled.groupby("label")["name"]
+    rows = shuffled.loc[(classes.cumcount() / classes.transform("size")).nsmallest(count).index]
     chosen = [Cell(row.label, row.name, cells.image(row.Index), row.format) for row in rows.itertuples()]
     return Cells.gather(cells.dataset, chosen)
 

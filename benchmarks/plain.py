@@ -1,10 +1,9 @@
 """The baseline: the same work as a competent researcher would write it, with nothing of our engine."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import chdir
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import timm
@@ -103,7 +102,7 @@ def search(job: Search, features: Path) -> np.ndarray:
         hinge = hinge_loss(svm.decision_function(X[validation][:, mask]), y[validation], run.classes)
         return hinge + job.size_cost * mask.mean()
 
-    with TemporaryDirectory() as folder, chdir(folder):  # pyswarms writes report.log
+    with patch("logging.config.dictConfig"):  # or pyswarms writes report.log and turns every logger on
         from pyswarms.discrete import BinaryPSO
 
         options = {"c1": 1, "c2": 1, "w": 1, "k": job.particles, "p": 1}

@@ -16,7 +16,7 @@ from cervix_utils.data.synthetic import generate
 from cervix_utils.training.catalogue import VIT_TINY
 from cervix_utils.training.runs import Run, every_fold
 
-RECIPE = replace(TOY, epochs=30, decay=0.97, class_weights=None)
+RECIPE = replace(TOY, epochs=40, decay=0.97, augment=(), class_weights=None)
 
 
 def results(engine, jobs):
@@ -25,13 +25,15 @@ def results(engine, jobs):
 
 @pytest.mark.parametrize("leak", [True, False])
 def test_a_drop_by_batch_shows_a_leak(engine, leak):
-    cells = generate("herlev", per_class=30, leak=leak, group_size=10)
+    cells = generate("herlev", per_class=20, leak=leak, group_size=10)
     scored = {
         by: outcomes(results(engine, every_fold(cells, 2, Split(by, 5), RECIPE)))
         for by in ("cell", "batch", "random groups")
     }
     assert accuracy(scored["cell"]).value > 80
-    assert (difference(scored["batch"], scored["cell"]).high < -5) == leak
+    drop = difference(scored["batch"], scored["cell"])
+    assert drop.value < -25 if leak else abs(drop.value) < 8
+    assert drop.high < 0 or not leak
     assert difference(scored["random groups"], scored["cell"]).value > -10
 
 

@@ -15,9 +15,10 @@ from cervix_utils.data.splits import Split
 from cervix_utils.errors import CervixError, Unavailable
 from cervix_utils.training import catalogue, devices, loop
 from cervix_utils.training.augment import augment, draw
-from cervix_utils.training.models import Classifier, build, speed_up
+from cervix_utils.training.models import Classifier, build
 from cervix_utils.training.profiles import PAPER
 from cervix_utils.training.runs import AUGMENTATIONS, Run, every_fold
+from cervix_utils.training.shortcuts import speed_up
 from cervix_utils.training.worker import perform
 
 FOLDS = Split("cell", 3)

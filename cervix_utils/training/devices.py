@@ -50,7 +50,7 @@ def precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    if device.type == "cpu" and "avx512_bf16" in _cpu_info():
+    if device.type == "cpu" and "avx512_bf16" in cpu_info():
         return torch.bfloat16
     return torch.float32
 
@@ -60,10 +60,10 @@ def device_name(device: str) -> str:
         return torch.cuda.get_device_name(device)
     if device == "mps":
         return "Apple GPU"
-    model = re.search(r"model name\s*: (.+)", _cpu_info())
+    model = re.search(r"model name\s*: (.+)", cpu_info())
     return f"{model[1] if model else platform.machine()} CPU"
 
 
-def _cpu_info() -> str:
+def cpu_info() -> str:
     path = Path("/proc/cpuinfo")
     return path.read_text() if path.exists() else ""

@@ -13,6 +13,7 @@ from functools import cache
 from importlib.metadata import version
 
 import numpy as np
+import psutil
 from joblib.externals.loky import process_executor
 from threadpoolctl import threadpool_limits
 
@@ -22,6 +23,7 @@ from cervix_utils.training.store import Entry
 
 Finished = tuple[Entry, dict[str, dict[str, np.ndarray]]]
 
+MEMORY_TO_KEEP = 2.5e9  # bytes that a worker may hold on to between jobs
 _ONE_AT_A_TIME = threading.Lock()  # random generators belong to the process, and Dask workers have threads
 
 
@@ -91,7 +93,8 @@ def _reusing_freed_memory() -> Iterator[None]:
     libc.mallopt(trim_threshold, 2**31 - 1)
     libc.mallopt(mmap_threshold, 2**28)
     yield
-    libc.malloc_trim(0)
+    if psutil.Process().memory_info().rss > MEMORY_TO_KEEP:
+        libc.malloc_trim(0)
 
 
 @cache
