@@ -54,10 +54,11 @@ def study_a(cells: Cells) -> Stages:
 
 
 def swarm(herlev: Cells, sipakmed: Cells) -> Stages:
-    """All the cells of all four tasks. Neither side stops early."""
-    recipe = replace(CPU.paper_b, size=48, epochs=1, warmup_epochs=0)
+    """All the cells of all four tasks, on two splits. Neither side stops early."""
+    recipe = replace(CPU.paper_b, size=32, epochs=1, warmup_epochs=0)
     tasks = [(herlev, 2), (sipakmed, 2), (sipakmed, 3), (sipakmed, 5)]
-    return [[Search(Run(*task, Split("holdout"), 0, recipe), 20, 12, patience=12) for task in tasks]]
+    runs = [Run(*task, Split("holdout", seed=seed), 0, recipe, seed) for task in tasks for seed in range(2)]
+    return [[Search(run, 20, 8, patience=8) for run in runs]]
 
 
 def gradcam(cells: Cells) -> Stages:

@@ -55,8 +55,10 @@ class HingeFitness:
 
 def _fill(kernel: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
     """In single precision, which is how libsvm keeps its own kernel values."""
-    for start in range(0, len(rows), BLOCK):
-        products = rows[start : start + BLOCK] @ columns.T
-        cubes = products * products
-        cubes *= products
-        kernel[start : start + BLOCK] = cubes
+    import torch
+
+    from cervix_utils.training.shortcuts import linear
+
+    target, left, right = torch.from_numpy(kernel), torch.tensor(rows), torch.tensor(columns).contiguous()
+    for block, part in zip(target.split(BLOCK), left.contiguous().split(BLOCK), strict=True):
+        block.copy_(linear(part, right, None).pow_(3))

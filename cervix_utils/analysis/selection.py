@@ -55,6 +55,10 @@ class Search(FromFeatures):
         if self.judge not in ("validation", "test") or self.run.split.by != "holdout":
             raise CervixError('A search needs a "holdout" split, and "validation" or "test" as its judge.')
 
+    @property
+    def cost(self) -> float:
+        return len(self.run.cells) ** 2 * (5 + self.run.classes) * (self.hinge_weight != 0) + 1
+
     def compute(self, inputs: Inputs, device: str) -> Output:
         (X, y), parts = self.features(inputs), self.run.parts
         judge = getattr(parts, self.judge)
