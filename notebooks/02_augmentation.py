@@ -15,7 +15,7 @@
 # **You will learn** the training loop behind every result here, how to describe a study to the engine, and
 # how to tell a difference from noise.
 #
-# **Regenerates** A Table 1. **Run time** on two cores: about 3 minutes under `quick`.
+# **Regenerates** A Table 1. **Run time** on two cores: about 2 minutes under `quick`.
 
 # %% tags=["parameters"]
 import os

@@ -15,7 +15,7 @@
 # **You will learn** why weights move a model's threshold, what that trades, and how to check which class a
 # paper's precision and recall are about.
 #
-# **Regenerates** A Table 2. **Run time** on two cores: about 2 minutes under `quick`.
+# **Regenerates** A Table 2. **Run time** on two cores: about a minute under `quick`.
 
 # %% tags=["parameters"]
 import os

@@ -13,7 +13,7 @@
 #
 # **You will learn** which of those settings matter, and why the best score of a search overstates its winner.
 #
-# **Regenerates** A Table 3. **Run time** on two cores: about 3 minutes under `quick`.
+# **Regenerates** A Table 3. **Run time** on two cores: about 2 minutes under `quick`.
 
 # %% tags=["parameters"]
 import os

@@ -15,7 +15,7 @@
 # **You will learn** why a score on training cells means nothing, why repeated runs on the same cells make a
 # t-test too eager, and how to correct for that and for testing many pairs.
 #
-# **Regenerates** A Tables 4–7 and Figure 4. **Run time** on two cores: about 4 minutes under `quick`.
+# **Regenerates** A Tables 4–7 and Figure 4. **Run time** on two cores: about 3 minutes under `quick`.
 
 # %% tags=["parameters"]
 import os

@@ -16,7 +16,7 @@
 # the test cells.
 #
 # **Regenerates** B Tables 3, 4 and 6–10, and Figures 5 and 7.
-# **Run time** on two cores: about 5 minutes under `quick`, or 1 without SIPaKMeD.
+# **Run time** on two cores: about 4 minutes under `quick`, or 1 without SIPaKMeD.
 
 # %% tags=["parameters"]
 import os

@@ -14,7 +14,7 @@
 #
 # **You will learn** how to compare models fairly, and why parameters, memory and speed are three things.
 #
-# **Regenerates** A §4.6. **Run time** on two cores: about 2 minutes under `quick`, which trains only the
+# **Regenerates** A §4.6. **Run time** on two cores: about a minute under `quick`, which trains only the
 # lightest CNN but measures the cost of all.
 
 # %% tags=["parameters"]

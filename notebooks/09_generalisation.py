@@ -15,7 +15,7 @@
 # **You will learn** how to find leakage and shortcuts, how a model fares on another data set, and what its
 # probabilities and thresholds are worth.
 #
-# **Run time** on two cores: about 5 minutes under `quick`, or 2 without SIPaKMeD.
+# **Run time** on two cores: about 3 minutes under `quick`, or 1 without SIPaKMeD.
 
 # %% tags=["parameters"]
 import os
@@ -62,7 +62,9 @@ results = study.compute({name: every_fold(c, 2, Split(by, folds), r) for name, (
 scored = {name: outcomes(runs) for name, runs in results.items()}
 
 # %% [markdown]
-# *Balanced* accuracy is the mean of the two classes' recalls, so always answering "abnormal" gets 50%.
+# *Balanced* accuracy is the mean of the two classes' recalls, so always answering "abnormal" gets 50%. The
+# interval of a difference must hold both for other batches and for other trainings, which is a hard test: with
+# few folds, a drop that falls on one or two of them is not called clear, however large.
 
 # %%
 rows, changes = {}, {}
