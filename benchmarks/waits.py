@@ -44,7 +44,9 @@ def main() -> None:
         if given.rerun:
             out = Path(os.environ["CERVIX_CACHE"], "out")
             os.environ |= {"CERVIX_STORE": str(store), "CERVIX_DATA": str(given.data), "CERVIX_OUT": str(out)}
-            waits["quick, all stored"] = partial(python, "-m", "cervix_utils", "run", "--profile", "quick")
+            run = partial(python, "-m", "cervix_utils", "run")
+            waits["quick, all stored, new output folder"] = partial(run, "--profile", "quick")
+            waits["quick again"] = partial(run, "--profile", "quick")
             waits["notebook 04 as a script"] = partial(python, PROJECT / "notebooks" / "04_grid_search.py")
         first()
         rows = [{"name": name, "value": seconds(work), "unit": "s"} for name, work in waits.items()]

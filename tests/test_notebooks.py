@@ -153,6 +153,6 @@ def test_the_wrapper_works_from_any_folder_in_a_path_with_spaces(tmp_path):
     (venv / "python").write_text('#!/bin/sh\nprintf "%s|" "$@"; echo\n')
     (venv / "python").chmod(0o755)
     command = ["my project/run_all.sh", "--data", "my cells"]
-    first, second = (subprocess.check_output(command, cwd=tmp_path, text=True).splitlines() for _ in range(2))
-    assert first[0].startswith("-m|pip|install|")
-    assert first[1:] == second == ["-m|cervix_utils|run|--data|my cells|"]
+    first, second = (subprocess.run(command, cwd=tmp_path, text=True, capture_output=True) for _ in range(2))
+    assert "-m|pip|install|" in first.stderr and not second.stderr
+    assert first.stdout == second.stdout == "-m|cervix_utils|run|--data|my cells|\n"

@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 C, GAMMA, DEGREE = 0.1, 0.01, 3  # paper B's polynomial SVM; the degree is ours
 SIZE_COST = 0.05  # of keeping every feature, in units of hinge loss
-BLOCK = 128  # rows of the kernel matrix at a time, so that they are cubed while still in the CPU's cache
+BLOCK = 512  # rows of the kernel matrix at a time, so that they are cubed while still in the CPU's cache
 
 
 def paper_svm(kernel: str = "poly") -> SVC:

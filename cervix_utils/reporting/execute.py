@@ -7,19 +7,24 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import joblib
 from rich.console import Console
 from rich.text import Text
 
 from cervix_utils import files
 from cervix_utils.errors import CervixError
 from cervix_utils.reporting.records import published_index, read_records, record_path
+from cervix_utils.training.profiles import PUBLISHED
+from cervix_utils.training.store import Store
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
+LANES = min(joblib.cpu_count(), 4)
 LOG_EVERY_S = 30  # where there is no terminal to redraw
 
 
@@ -44,13 +49,36 @@ def execute(sources: list[Path], profile: str, out: Path) -> None:
         scratch = Path(folder)
         argv = [sys.executable, "-m", "ipykernel_launcher", "--log-level=ERROR", "-f", "{connection_file}"]
         files.write_json(scratch / "kernels/cervix/kernel.json", KERNELSPEC | {"argv": argv})
-        for number, source in enumerate(sources, 1):
-            title, progress = f"[{number}/{len(sources)}] {source.stem}", scratch / f"{source.stem}.progress"
-            settings = {"JUPYTER_PATH": folder, "CERVIX_OUT": str(out), "CERVIX_PROGRESS": str(progress)}
-            with patch.dict(os.environ, settings), _showing(console, title, progress):
-                _papermill(source, profile, out / "notebooks" / f"{source.stem}.ipynb", scratch)
+        progress = scratch / "progress"
+        settings = {"JUPYTER_PATH": folder, "CERVIX_OUT": str(out), "CERVIX_PROGRESS": str(progress)}
+
+        def run(source: Path) -> None:
+            _papermill(source, profile, out / "notebooks" / f"{source.stem}.ipynb", scratch)
             computed = _seal(source, profile, out)["computed"]
-            console.print(f"{title}: done, {computed or 'no'} jobs computed", markup=False)
+            console.print(f"{source.stem}: done, {computed or 'no'} jobs computed", markup=False)
+
+        # Notebooks that only read the store go side by side. The others train on every core, so take turns.
+        light = [source for source in sources if _only_reads(source, profile, out)]
+        with patch.dict(os.environ, settings):
+            with (
+                _showing(console, "Rebuilding from stored results", progress),
+                ThreadPoolExecutor(LANES) as pool,
+            ):
+                list(pool.map(run, light))
+            for source in (source for source in sources if source not in light):
+                progress.write_bytes(b"")
+                with _showing(
+                    console, f"[{sources.index(source) + 1}/{len(sources)}] {source.stem}", progress
+                ):
+                    run(source)
+
+
+def _only_reads(source: Path, profile: str, out: Path) -> bool:
+    """Whether its last run's results are all stored. The scorecard waits for the others in any case."""
+    if "scorecard" in source.stem or profile == PUBLISHED:
+        return "scorecard" not in source.stem
+    record, stored = read_records(out).get(source.stem), set(Store(files.store_folder()).names())
+    return record is not None and record["profile"]["name"] == profile and stored >= set(record["entries"])
 
 
 def _papermill(source: Path, profile: str, target: Path, scratch: Path) -> None:
