@@ -9,6 +9,7 @@ import torch
 import torchvision
 from conftest import TOY
 
+from cervix_utils.analysis.memory import PeakMemory
 from cervix_utils.analysis.metrics import score_runs, summarise
 from cervix_utils.analysis.results import Result, outcomes
 from cervix_utils.data.splits import Split
@@ -85,6 +86,22 @@ def test_a_step_on_another_device_mixes_no_devices(cells, name):
     trainer = loop.Trainer(Classifier(recipe, 2), recipe, images, cells.labels(2))
     assert trainer.epoch(0, torch.Generator()).device.type == "meta"
     assert len(trainer.optimiser.state) == len(list(trainer.model.parameters()))
+
+
+@pytest.mark.parametrize(
+    "name", sorted({PAPER.a_model, PAPER.b_model, *PAPER.architectures, *PAPER.b_baselines})
+)
+def test_the_paper_profile_fits_one_workers_share_of_a_card(name):
+    """Counted in float32, which is more than mixed precision needs, beside all of SIPaKMeD."""
+    recipe = replace(PAPER.paper_b, model=name, batch=64 if name == PAPER.a_model else 32)
+    with torch.device("meta"):
+        model = Classifier(recipe, 2)
+        cells = torch.empty(4049, 3, 224, 224, dtype=torch.uint8)
+    trainer = loop.Trainer(model, recipe, cells[: recipe.batch], np.arange(recipe.batch) % 2)
+    with PeakMemory() as memory:
+        trainer.epoch(0, torch.Generator())
+    weights = sum(parameter.nbytes for parameter in model.parameters())
+    assert 3 * weights < memory.peak < devices.CARD_MEMORY_PER_WORKER - 3 * weights - 2 * cells.nbytes
 
 
 def test_a_short_run_is_the_start_of_a_long_one(cells):

@@ -31,4 +31,4 @@ class PeakMemory(TorchDispatchMode):
 
 def _storages(tree: Any) -> dict[int, torch.UntypedStorage]:
     storages = (leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor))
-    return {storage.data_ptr(): storage for storage in storages}
+    return {storage._cdata: storage for storage in storages}
