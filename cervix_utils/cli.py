@@ -56,7 +56,11 @@ def run(
     from cervix_utils.reporting.run import run as run_notebooks
 
     may_fall_back = not (profile or data or publish)
-    run_notebooks("published" if from_results else profile, only, may_fall_back, publish)
+    try:
+        run_notebooks("published" if from_results else profile, only, may_fall_back, publish)
+    except KeyboardInterrupt:
+        print("Stopped. Finished runs are stored, and the same command goes on from there.", file=sys.stderr)
+        raise
 
 
 @app.command("data")

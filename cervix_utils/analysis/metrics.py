@@ -29,7 +29,7 @@ def two_class_scores(labels: np.ndarray, margins: np.ndarray) -> dict[str, float
     """`margins` are the abnormal logit minus the normal one."""
     predictions = (margins > 0).astype(int)
     precision, recall, f1, _ = precision_recall_fscore_support(
-        labels, predictions, labels=[0, 1], zero_division=0
+        labels, predictions, labels=[0, 1], average=None, zero_division=0
     )
     values = [np.mean(predictions == labels), precision[0], recall[0], f1[0], precision[1], recall[1], f1[1]]
     values += [recall[1], recall[0], roc_auc_score(labels, margins) if len(set(labels)) == 2 else np.nan]

@@ -93,7 +93,8 @@ def _papermill(source: Path, profile: str, target: Path, scratch: Path) -> None:
     if "profile" not in papermill.inspect_notebook(scratch / target.name):  # papermill would only warn
         raise CervixError(f'{source.name} has no cell tagged "parameters" that sets `profile`.')
     target.parent.mkdir(parents=True, exist_ok=True)
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    for name in ("papermill", "asyncio"):  # they would repeat, as a traceback, what we say below
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         executed = papermill.execute_notebook(
             scratch / target.name,
