@@ -34,6 +34,12 @@ study.cells("herlev")
 study.optional_cells("sipakmed")
 records = records_of_others(study.notebook, profile, study.record["datasets"])
 findings = {claim: found for record in records.values() for claim, found in record["findings"].items()}
+behind = pd.Series({name[:2]: record["profile"]["name"] for name, record in records.items()})
+say(
+    "Notebooks by profile: "
+    + "; ".join(f"`{name}` {', '.join(part.index)}" for name, part in behind.groupby(behind))
+    + "."
+)
 
 # %% [markdown]
 # ## The rule
@@ -70,7 +76,7 @@ failed = card[card["verdict"] == papers.NOT_REPRODUCED]
 lines = [
     f"- {row.section}: {row.claim}. Ours: {row.ours:.4g} ({row.measure})." for row in failed.itertuples()
 ]
-say("Not reproduced:\n\n" + "\n".join(lines) if lines else "No claim is refuted at this profile.")
+say("Not reproduced:\n\n" + "\n".join(lines) if lines else "No claim is refuted by these results.")
 
 # %% [markdown]
 # "Not reproduced" means that our reading of the paper gave another result. Both papers leave settings

@@ -33,6 +33,9 @@ def build(name: str, classes: int, size: int, pretrained: Path | None) -> Any:
         if pretrained:
             options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
         model = timm.create_model(name, pretrained=bool(pretrained), num_classes=classes, **options)
+    if isinstance(model, timm.models.EfficientNet):
+        # timm scales this head by 1/√classes. With two, its logits start too large for a low rate to undo.
+        model.get_classifier().reset_parameters()  # type: ignore[operator]
     return model
 
 
