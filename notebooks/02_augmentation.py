@@ -110,8 +110,8 @@ study.table("a_table1_augmentation", papers.beside(table, "a1"), caption)
 # Notebook 05 explains the last two columns.
 #
 # ## Is any of that more than noise?
-# Every row was scored on the same cells, so we can compare them cell by cell. Hard cells then cancel out,
-# and the interval of the *difference* is much narrower than those of the two accuracies.
+# Every row was scored on the same cells, so we can compare them cell by cell. Cells that are hard for
+# every model then cancel out. An interval that crosses zero leaves open which row is better.
 
 # %%
 scored = {name: outcomes(runs) for name, runs in results.items()}
