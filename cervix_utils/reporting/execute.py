@@ -47,7 +47,8 @@ def execute(sources: list[Path], profile: str, out: Path) -> None:
     console = Console(highlight=False, soft_wrap=True)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        argv = [sys.executable, "-m", "ipykernel_launcher", "--log-level=ERROR", "-f", "{connection_file}"]
+        quiet = "--log-level=CRITICAL"  # a kernel logs its own shutdown as an error
+        argv = [sys.executable, "-m", "ipykernel_launcher", quiet, "-f", "{connection_file}"]
         files.write_json(scratch / "kernels/cervix/kernel.json", KERNELSPEC | {"argv": argv})
         progress = scratch / "progress"
         settings = {"JUPYTER_PATH": folder, "CERVIX_OUT": str(out), "CERVIX_PROGRESS": str(progress)}
