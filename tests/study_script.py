@@ -1,5 +1,6 @@
 """A small study that the engine's tests start, share and kill. It prints how many runs it computed."""
 
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ def runs():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job inherits "ignore"
     engine = Engine(Store(Path(sys.argv[1])), int(sys.argv[2]))
     engine.complete(runs())
     engine.close()
