@@ -3,6 +3,9 @@
 import json
 import os
 import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +14,7 @@ import typer
 from cervix_utils.errors import CervixError
 
 app = typer.Typer(
-    help="Reproduce and check two papers on classifying Pap-smear cells.",
+    help="Check two papers on classifying Pap-smear cells, and train a model on your own.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -19,6 +22,19 @@ app = typer.Typer(
 )
 store_app = typer.Typer(help="Work with the store of results (CERVIX_STORE).", no_args_is_help=True)
 app.add_typer(store_app, name="store")
+
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="Worker processes, of one core each. Default: what fits.")
+]
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. Finished runs are stored, and the same command goes on from there.", file=sys.stderr)
+        raise
 
 
 @app.command()
@@ -31,16 +47,14 @@ def run(
     data: Annotated[
         Path | None, typer.Option(help="The folder that holds the data sets, or is to get them.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Default: outputs/<profile> in the project.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: outputs/<profile>.")] = None,
     from_results: Annotated[
         bool, typer.Option("--from-results", help="Rebuild from the published results: no data, no training.")
     ] = False,
     publish: Annotated[
         bool, typer.Option("--publish", help="Then refresh results/, figures/ and the notebooks' outputs.")
     ] = False,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Worker processes, of one core each. Default: what fits.")
-    ] = None,
+    workers: Workers = None,
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to train there.")] = None,
 ) -> None:
     """Train what the store lacks, execute the notebooks, and write report.html."""
@@ -56,11 +70,8 @@ def run(
     from cervix_utils.reporting.run import run as run_notebooks
 
     may_fall_back = not (profile or data or publish)
-    try:
+    with _resumable():
         run_notebooks("published" if from_results else profile, only, may_fall_back, publish)
-    except KeyboardInterrupt:
-        print("Stopped. Finished runs are stored, and the same command goes on from there.", file=sys.stderr)
-        raise
 
 
 @app.command("data")
@@ -90,6 +101,76 @@ def describe_data(
         lines += [f"skipped: {count} × {kind}" for kind, count in one.skipped.items()]
         lines += one.describe_problems() or ["the whole official set"]
         print(one.cells or one.dataset.title, *lines, sep="\n  ")
+
+
+@app.command()
+def train(
+    data: Annotated[
+        Path, typer.Option(help="Herlev, SIPaKMeD, a folder for each class, or the images of --labels.")
+    ],
+    out: Annotated[Path, typer.Option(help="The model's folder.")],
+    labels: Annotated[
+        Path | None, typer.Option(help="A CSV with the columns file, label and, if known, group.")
+    ] = None,
+    recipe: Annotated[str | None, typer.Option(help="paper_a (the default) or paper_b.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help="paper, cpu, quick or smoke. Default: paper with a CUDA GPU, else cpu.")
+    ] = None,
+    classes: Annotated[
+        int | None,
+        typer.Option(min=2, help="For Herlev, 2 (the default) or 7; for SIPaKMeD, 2, 3 or 5 (the default)."),
+    ] = None,
+    folds: Annotated[int | None, typer.Option(help="Default: the profile's, 5 under paper and cpu.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")] = False,
+    workers: Workers = None,
+) -> None:
+    """Cross-validate a model on your own cells, then fit it to all of them."""
+    from cervix_utils import deploy
+
+    with _resumable():
+        scores = deploy.train(
+            data,
+            out,
+            labels,
+            recipe,
+            profile,
+            classes=classes,
+            folds=folds,
+            overwrite=overwrite,
+            workers=workers,
+        )
+    print(
+        "Cross-validated accuracy {accuracy:.1f}% (95% interval {accuracy_low:.1f} to {accuracy_high:.1f}); "
+        "always answering the largest class gives {majority_baseline:.1f}%.".format(**scores)
+    )
+    print(f"Saved the model in {out}. Read {out / 'report.html'}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A folder made by `cervix train`.")],
+    paths: Annotated[list[Path], typer.Argument(help="Images, folders, and zip or 7z archives.")],
+    csv: Annotated[Path | None, typer.Option(help="Where to write the rows. Default: print them.")] = None,
+    explain: Annotated[
+        Path | None, typer.Option(help="A folder for Grad-CAM overlays and a page to browse them.")
+    ] = None,
+    min_confidence: Annotated[
+        float | None, typer.Option(help="Refer answers that are less sure than this. Default: 0.8.")
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace earlier overlays, or a --csv that holds no predictions."),
+    ] = False,
+) -> None:
+    """Classify images with a trained model, one row for each."""
+    from cervix_utils.deploy.prediction import MIN_CONFIDENCE, answers
+
+    least = MIN_CONFIDENCE if min_confidence is None else min_confidence
+    rows = answers(model, paths, csv or sys.stdout, explain, least, overwrite)
+    counts = Counter(row["decision"] for row in rows)
+    said = ", ".join(f"{counts[decision]:,} {decision}" for decision in ("accept", "refer", "unreadable"))
+    written = [f"Wrote {path}" for path in (csv, explain and explain / "index.html") if path]
+    print(said, *written, sep="\n", file=sys.stdout if csv else sys.stderr)
 
 
 @store_app.command()

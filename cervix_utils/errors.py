@@ -9,7 +9,7 @@ class Unavailable(CervixError):
     """Cells or pretrained weights are not on this machine and could not be downloaded."""
 
 
-def name_some(names: list[str], most: int = 10) -> str:
+def name_some(names: list[str], most: int = 10, between: str = ", ") -> str:
     """The first few names, and how many are left."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return between.join(names[:most]) + rest

@@ -11,7 +11,9 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-PROJECT = Path(__file__).resolve().parent.parent
+PACKAGE = Path(__file__).resolve().parent
+IN_CHECKOUT = not (PACKAGE / "bundled").is_dir()
+PROJECT = PACKAGE.parent if IN_CHECKOUT else PACKAGE / "bundled"  # holds notebooks/ and results/
 
 
 def _setting(variable: str, default: Path) -> Path:
@@ -35,7 +37,7 @@ def results_folder() -> Path:
 
 
 def out_folder(profile: str) -> Path:
-    return _setting("CERVIX_OUT", PROJECT / "outputs" / profile)
+    return _setting("CERVIX_OUT", (PROJECT if IN_CHECKOUT else Path()) / "outputs" / profile)
 
 
 @contextmanager

@@ -1,11 +1,11 @@
-"""Whether a two-class model's probabilities mean what they say, and what a screening threshold costs."""
+"""Whether a model's probabilities mean what they say, and what a screening threshold costs."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import log_softmax, logit, softmax
 
 
 def reliability(outcomes: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
@@ -34,16 +34,38 @@ def _predicting(outcomes: pd.DataFrame, abnormal: pd.Series) -> pd.DataFrame:
     return outcomes.assign(prediction=abnormal.astype(int), correct=abnormal == outcomes["label"])
 
 
-def recalibrate(outcomes: pd.DataFrame) -> pd.DataFrame:
-    """Platt scaling: a slope undoes label smoothing, and an offset undoes class weights."""
+def fit_scaling(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    """Platt scaling for any number of classes: the slope and offsets that make the best probabilities.
 
-    def margins(frame: pd.DataFrame) -> pd.Series:
-        return logit(frame["p_1"].clip(1e-7, 1 - 1e-7))
+    The slope undoes label smoothing, and the offsets undo class weights. As in Platt's own method, the
+    targets allow for one unseen error, so that a few cells without any cannot give a confidence of 100%.
+    """
+    count, classes = logits.shape
+    centre = logits.mean(axis=0)
+    scale = (logits - centre).std() or 1.0
+    logits = (logits - centre) / scale  # an SVM's margins can be too small for the search to notice
+    doubt = 1 / (np.bincount(labels)[labels, None] + 2)
+    targets = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(weights[0] * logits + weights[1:], axis=1)
+        gaps = np.exp(logs) - targets
+        return -(targets * logs).sum() / count, np.r_[(gaps * logits).sum(), gaps.sum(axis=0)] / count
+
+    bounds = [(0, None)] + [(None, None)] * classes
+    best = minimize(loss, np.zeros(classes + 1), jac=True, bounds=bounds).x
+    return float(best[0] / scale), best[1:] - best[0] * centre / scale
+
+
+def recalibrate(outcomes: pd.DataFrame) -> pd.DataFrame:
+    """Each fold's probabilities after Platt scaling."""
+
+    def logits(frame: pd.DataFrame) -> np.ndarray:
+        return np.outer(logit(frame["p_1"].clip(1e-7, 1 - 1e-7)), [0, 1])
 
     def scaled(others: pd.DataFrame, own: pd.DataFrame) -> pd.Series:
-        x, sign = margins(others).to_numpy(), 2 * others["label"].to_numpy() - 1
-        slope, offset = minimize(lambda w: np.logaddexp(0, -sign * (w[0] * x + w[1])).mean(), [1.0, 0.0]).x
-        return expit(slope * margins(own) + offset)
+        slope, offsets = fit_scaling(logits(others), others["label"].to_numpy())
+        return pd.Series(softmax(slope * logits(own) + offsets, axis=1)[:, 1], own.index)
 
     abnormal = _from_other_folds(outcomes, scaled)
     return _predicting(outcomes.assign(p_0=1 - abnormal, p_1=abnormal), abnormal > 0.5)

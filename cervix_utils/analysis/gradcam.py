@@ -22,7 +22,7 @@ def patch_grid(tokens: Tensor, prefix: int = 1) -> Tensor:
 
 
 def activation_maps(
-    model: Classifier, images: Tensor, method: str = "GradCAM", classes: np.ndarray | None = None
+    model: torch.nn.Module, images: Tensor, method: str = "GradCAM", classes: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """A map between 0 and 1 for each image (in bytes), and the logits. By default, for the predicted class.
 

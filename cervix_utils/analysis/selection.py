@@ -52,8 +52,8 @@ class Search(FromFeatures):
     kind = "swarm"
 
     def __post_init__(self) -> None:
-        if self.judge not in ("validation", "test") or self.run.split.by != "holdout":
-            raise CervixError('A search needs a "holdout" split, and "validation" or "test" as its judge.')
+        if self.judge not in ("validation", "test") or not len(self.run.parts.validation):
+            raise CervixError('A search needs validation cells, and "validation" or "test" as its judge.')
 
     @property
     def cost(self) -> float:

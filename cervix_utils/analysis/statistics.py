@@ -89,9 +89,12 @@ def bootstrap(sums: pd.DataFrame, statistic: Callable[[np.ndarray], np.ndarray])
     `sums` has a row for each group. `statistic` maps resamples × column totals to one value each.
     """
     array, count = sums.to_numpy(float), len(sums)
-    drawn = np.random.RandomState(0).randint(count, size=(RESAMPLES, count))
+    random = np.random.RandomState(0)
+    totals = [
+        np.bincount(random.randint(count, size=count), minlength=count) @ array for _ in range(RESAMPLES)
+    ]
     with np.errstate(invalid="ignore", divide="ignore"):  # a resample may lack a class
-        resampled = statistic(np.stack([column[drawn].sum(axis=1) for column in array.T], axis=1))
+        resampled = statistic(np.stack(totals))
     low, high = np.nanpercentile(resampled, [2.5, 97.5])
     return Estimate(float(statistic(array.sum(axis=0, keepdims=True))[0]), float(low), float(high))
 

@@ -30,6 +30,7 @@ class Cells:
     name: str
     manifest: pd.DataFrame
     has_pixels: bool = True
+    own: Dataset | None = None  # a user's classes, in place of a public set's
 
     @classmethod
     def gather(cls, dataset: Dataset, found: list[Cell]) -> "Cells":
@@ -47,10 +48,13 @@ class Cells:
             }
             for cell in found
         )
-        cells = cls(dataset.name, manifest.assign(**groups_from_names(dataset, manifest)))
-        _save(cells.pixels_file, np.concatenate([cell.pixels.reshape(-1, 3) for cell in found]))
+        if dataset.name in DATASETS:
+            cells = cls(dataset.name, manifest.assign(**groups_from_names(dataset, manifest)))
+        else:
+            cells = cls(dataset.name, manifest, own=dataset)
+        _save(cells.pixels_file, [cell.pixels.reshape(-1, 3) for cell in found])
         if cells.has_masks:
-            _save(cells.masks_file, np.concatenate([c.mask.ravel() for c in found if c.mask is not None]))
+            _save(cells.masks_file, [cell.mask.ravel() for cell in found if cell.mask is not None])
         return cells
 
     def __len__(self) -> int:
@@ -63,7 +67,7 @@ class Cells:
 
     @property
     def dataset(self) -> Dataset:
-        return DATASETS[self.name]
+        return self.own or DATASETS[self.name]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -90,7 +94,7 @@ class Cells:
     def groups(self, by: str | None = None) -> np.ndarray:
         """Each cell's field, batch or parent; by default the widest that the data set has."""
         by = by or self.dataset.widest_group
-        known = [name for name in ("field", "batch", "parent") if name in self.manifest]
+        known = [name for name in ("field", "batch", "parent", "group") if name in self.manifest]
         if by not in known:
             raise CervixError(f"{self.dataset.title} can be grouped by {' or '.join(known)}, not by {by!r}.")
         return self.manifest[by].to_numpy()
@@ -145,7 +149,7 @@ class Cells:
     def _derived(self, what: str, make: Callable[[int], np.ndarray]) -> Path:
         path = self._cached(what)
         if not is_whole(path):
-            _save(path, np.stack([make(index) for index in range(len(self))]))
+            _save(path, [make(index)[None] for index in range(len(self))])
         return path
 
 
@@ -158,6 +162,10 @@ def is_whole(path: Path) -> bool:
     return True
 
 
-def _save(path: Path, array: np.ndarray) -> None:
-    with atomic(path) as draft:
-        np.save(draft, array)
+def _save(path: Path, parts: list[np.ndarray]) -> None:
+    """The parts as one array, which is never held in memory beside them."""
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    header = np.lib.format.header_data_from_array_1_0(parts[0]) | {"shape": shape, "fortran_order": False}
+    with atomic(path) as draft, draft.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(part.tobytes() for part in parts)

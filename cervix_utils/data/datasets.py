@@ -1,7 +1,6 @@
 """What is known about Herlev and SIPaKMeD: classes, tasks, file names, groups and official archives."""
 
 import csv
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,13 +24,14 @@ class Dataset:
     name: str
     title: str
     folders: dict[str, str]  # class folder, in lower case -> class
-    stem: re.Pattern[str]  # a cell's file name without its ending
     tasks: dict[int, tuple[str, ...]]  # number of classes -> the task's name for each original class
     widest_group: str  # intervals resample these groups
-    holdout_strata: int  # the task by which paper B's split is stratified
-    page: str
-    address: str
-    archives: tuple[Archive, ...]
+    # The rest is known of the public sets only.
+    stem: str = ""  # the pattern of a cell's file name, without its ending
+    holdout_strata: int = 0  # the task by which paper B's split is stratified
+    page: str = ""
+    address: str = ""
+    archives: tuple[Archive, ...] = ()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -61,7 +61,7 @@ HERLEV = Dataset(
     name="herlev",
     title="Herlev",
     folders={name: name for name in _HERLEV},
-    stem=re.compile(r"[0-9]+-[0-9]+-[0-9]+"),
+    stem="[0-9]+-[0-9]+-[0-9]+",
     tasks={2: ("normal",) * 3 + ("abnormal",) * 4, 7: _HERLEV},
     widest_group="batch",
     holdout_strata=2,
@@ -81,7 +81,7 @@ SIPAKMED = Dataset(
     name="sipakmed",
     title="SIPaKMeD",
     folders={f"im_{name.lower()}": name.lower() for name in _SIPAKMED},
-    stem=re.compile(r"[0-9]+_[0-9]+"),
+    stem="[0-9]+_[0-9]+",
     tasks={
         2: ("normal", "normal", "abnormal", "abnormal", "abnormal"),
         3: ("normal", "normal", "benign", "abnormal", "abnormal"),

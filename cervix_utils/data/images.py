@@ -4,18 +4,36 @@ import hashlib
 import io
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 ENDINGS = {".bmp", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp"}
+FORMATS = ("BMP", "PNG", "JPEG", "TIFF", "WEBP")
 MAX_PIXELS = 25_000_000
 BACKGROUND, CYTOPLASM, NUCLEUS = 0, 1, 2
 
 
-def decode(content: bytes) -> tuple[np.ndarray, str]:
-    """An image as height × width × RGB bytes, whichever mode it was saved in, and its file format."""
-    image: Image.Image = Image.open(io.BytesIO(content))
+def decode(content: bytes | Exception) -> tuple[np.ndarray, str]:
+    """An image as height × width × RGB bytes, whichever mode it was saved in, and its file format.
+
+    Every failure, that of reading the file too, is a ValueError that names the cause.
+    """
+    try:
+        if isinstance(content, Exception):
+            raise content
+        return _decode(Image.open(io.BytesIO(content), formats=FORMATS))
+    except UnidentifiedImageError:
+        raise ValueError(f"not an image in one of the formats {', '.join(FORMATS)}") from None
+    except Image.DecompressionBombError:
+        raise ValueError(f"past the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # damage can surface as any error of a decoder
+        raise ValueError(str(error) or type(error).__name__) from error
+
+
+def _decode(image: Image.Image) -> tuple[np.ndarray, str]:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width} × {image.height} is past the limit of {MAX_PIXELS:,} pixels")
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point numbers, which have no fixed white")
     file_format = str(image.format)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white

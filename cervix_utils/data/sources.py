@@ -2,8 +2,10 @@
 
 import itertools
 import os
+import stat
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +17,10 @@ ARCHIVES = {".zip", ".7z"}
 @dataclass(frozen=True)
 class File:
     path: Path
-    member: str  # its name inside the archive at `path`, if it is in one
-    size: int
-    changed: int
+    member: str = ""  # its name inside the archive at `path`, if it is in one
+    size: int = 0
+    changed: int = 0
+    problem: str = ""  # why this file, archive or folder would not open
 
     @property
     def parts(self) -> list[str]:
@@ -26,40 +29,57 @@ class File:
             return list(self.path.parts)
         return [*self.path.with_suffix("").parts, *self.member.replace("\\", "/").split("/")]
 
+    @property
+    def is_litter(self) -> bool:
+        *folders, name = self.parts
+        return "__MACOSX" in folders or name.startswith(".") or name.lower() in ("thumbs.db", "desktop.ini")
+
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
 
 
-def list_files(root: Path) -> tuple[list[File], dict[str, str]]:
-    """Every file at any depth, and the archives or files that would not open, with the cause."""
-    files, broken = [], {}
-    for path in _walk(root) if root.is_dir() else [root]:
+def each_file(root: Path) -> Iterator[File]:
+    """Every file at any depth, in the order of their names."""
+    closed: list[OSError] = []
+    for path in _walk(root, closed) if root.is_dir() else [root]:
         try:
-            stat = path.stat()
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise ValueError("not an ordinary file")
             is_archive = path.suffix.lower() in ARCHIVES and not path.name.startswith(".")
-            members = _members(path) if is_archive else [("", stat.st_size)]
-            files += [File(path, member, size, stat.st_mtime_ns) for member, size in members]
+            members = _members(path) if is_archive else [("", status.st_size)]
         except Exception as error:  # the archive libraries share no base class for a damaged file
-            broken[str(path)] = str(error)
-    return files, broken
+            yield File(path, problem=str(error))
+            continue
+        yield from (File(path, member, size, status.st_mtime_ns) for member, size in members)
+    yield from (File(Path(error.filename), problem=str(error)) for error in closed)
 
 
 def read_files(files: Iterable[File]) -> Iterator[tuple[File, bytes | Exception]]:
     """Each file's content, or what went wrong with it. An archive is opened once."""
     for path, same_path in itertools.groupby(files, key=lambda file: file.path):
-        group = list(same_path)
-        contents: dict[str, bytes | Exception]
-        try:
-            contents = _read(path, [file for file in group if file.size <= MAX_FILE_BYTES])
-        except Exception as error:
-            contents = dict.fromkeys((file.member for file in group), error)
-        for file in group:
-            yield file, contents.pop(file.member, ValueError(f"past the limit of {MAX_FILE_BYTES:,} bytes"))
+        group, failure = list(same_path), ""
+        with ExitStack() as cleanup:
+            try:
+                read = _open(path, [file for file in group if file.size <= MAX_FILE_BYTES], cleanup)
+            except Exception as error:
+                failure = str(error) or type(error).__name__
+            for file in group:
+                content: bytes | Exception
+                try:
+                    if file.problem or failure:
+                        raise ValueError(file.problem or failure)
+                    if file.size > MAX_FILE_BYTES:
+                        raise ValueError(f"past the limit of {MAX_FILE_BYTES:,} bytes")
+                    content = read(file)
+                except Exception as error:
+                    content = error
+                yield file, content
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def _walk(root: Path, closed: list[OSError]) -> Iterator[Path]:
     seen = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
+    for folder, folders, names in os.walk(root, onerror=closed.append, followlinks=True):
         real = Path(folder).resolve()
         if real in seen:  # a link back up the tree
             folders.clear()
@@ -79,28 +99,29 @@ def _members(path: Path) -> list[tuple[str, int]]:
         return [(info.filename, info.uncompressed) for info in packed.list() if not info.is_directory]
 
 
-def _read(path: Path, files: list[File]) -> dict[str, bytes | Exception]:
-    members = [file.member for file in files]
-    if not any(members):
-        return {member: path.read_bytes() for member in members}
+def _open(path: Path, files: list[File], cleanup: ExitStack) -> Callable[[File], bytes]:
+    """A reader of the files at `path`. It gives no more of a member than the size that was listed."""
+    if not any(file.member for file in files):
+        return lambda _: path.read_bytes()
     if sum(file.size for file in files) > MAX_ARCHIVE_BYTES:
         raise ValueError(f"its archive's cells are past the limit of {MAX_ARCHIVE_BYTES:,} bytes")
-    contents: dict[str, bytes | Exception] = {}
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            for member in members:
-                try:
-                    contents[member] = zipped.read(member)
-                except Exception as error:
-                    contents[member] = error
-        return contents
+        zipped = cleanup.enter_context(zipfile.ZipFile(path))
+
+        def from_zip(file: File) -> bytes:
+            with zipped.open(file.member) as stream:
+                return stream.read(file.size)
+
+        return from_zip
     import py7zr
 
     memory = py7zr.io.BytesIOFactory(MAX_FILE_BYTES)
-    with py7zr.SevenZipFile(path) as packed:
-        packed.extract(targets=members, factory=memory)
-    for member in members:
-        stream = memory.get(member)
+    with py7zr.SevenZipFile(path) as packed:  # its members are compressed together, so they come together
+        packed.extract(targets=[file.member for file in files], factory=memory)
+
+    def from_memory(file: File) -> bytes:
+        stream = memory.get(file.member)
         stream.seek(0)
-        contents[member] = stream.read()
-    return contents
+        return stream.read()
+
+    return from_memory

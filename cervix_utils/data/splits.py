@@ -9,7 +9,7 @@ import numpy as np
 from cervix_utils.data.cells import Cells
 from cervix_utils.errors import CervixError
 
-KINDS = ("cell", "field", "batch", "parent", "random groups", "holdout", "all")
+KINDS = ("cell", "field", "batch", "parent", "group", "random groups", "holdout", "all")
 
 
 class Parts(NamedTuple):
@@ -20,7 +20,7 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    """Stratified folds `by` cell, field, batch, parent or random groups; or one of two single splits.
+    """Stratified folds `by` cell, one of the cells' groupings, or random groups; or one of two single splits.
 
     "holdout" is paper B's 70/25/5 split by cell. "all" trains and scores on every cell, as paper A's "App".
     """
@@ -40,7 +40,7 @@ class Split:
         if self.by == "all":
             return Parts(every, every, every[:0])
         if self.by == "holdout":
-            return _holdout(cells.labels(cells.dataset.holdout_strata), self.seed)
+            return holdout(cells.labels(cells.dataset.holdout_strata), self.seed)
         held = fold_of_each_cell(self, cells) == fold
         return Parts(every[~held], every[held], every[:0])
 
@@ -75,7 +75,7 @@ def random_groups(cells: Cells, seed: int) -> np.ndarray:
     return groups
 
 
-def _holdout(labels: np.ndarray, seed: int) -> Parts:
+def holdout(labels: np.ndarray, seed: int) -> Parts:
     """70% and 5% of each class, rounded down, and the rest for testing: this gives paper B's counts."""
     random = np.random.RandomState(seed)
     train, test, validation = [], [], []

@@ -1,5 +1,6 @@
 """Find Herlev and SIPaKMeD under a path, decode them once, and say what is wrong with the copy."""
 
+import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import UnidentifiedImageError
 
 from cervix_utils.data.cells import Cell, Cells, is_whole
 from cervix_utils.data.datasets import DATASETS, Dataset
 from cervix_utils.data.images import ENDINGS, decode, mask_regions
-from cervix_utils.data.sources import File, list_files, read_files
+from cervix_utils.data.sources import File, each_file, read_files
 from cervix_utils.errors import CervixError, name_some
 from cervix_utils.files import cache_folder, digest, read_json, write_json
 
@@ -56,12 +56,14 @@ def survey(root: Path, names: tuple[str, ...] = tuple(DATASETS)) -> dict[str, Su
     """A survey of each data set that has a cell, or a damaged archive, under `root`."""
     if not root.exists():
         raise CervixError(f"{root} does not exist.")
-    files, broken = list_files(root.resolve())
+    broken = {}
     found: dict[str, Found] = defaultdict(dict)
     others: Counter[str] = Counter()
-    for file in files:
-        dataset_name, role, label, name = _recognise(file.parts)
-        if dataset_name:
+    for file in each_file(root.resolve()):
+        dataset_name, role, label, name = recognise(file)
+        if file.problem:
+            broken[str(file)] = file.problem
+        elif dataset_name:
             found[dataset_name][file] = role, label, name
         else:
             others[role] += 1
@@ -73,18 +75,19 @@ def survey(root: Path, names: tuple[str, ...] = tuple(DATASETS)) -> dict[str, Su
     return surveys
 
 
-def _recognise(parts: list[str]) -> tuple[str, str, str, str]:
+def recognise(source: File) -> tuple[str, str, str, str]:
     """Data set, role, class and cell name of a file, from its folders and name."""
-    file = PurePosixPath(parts[-1].lower())
-    if "__MACOSX" in parts or file.name.startswith(".") or file.name in ("thumbs.db", "desktop.ini"):
+    if source.is_litter:
         return "", "litter", "", ""
-    for folder in reversed(parts[:-1]):
+    *folders, last = source.parts
+    file = PurePosixPath(last.lower())
+    for folder in reversed(folders):
         for dataset in DATASETS.values():
             if label := dataset.folders.get(folder.lower()):
                 name = file.stem.removesuffix("-d")
                 if file.suffix not in ENDINGS:
                     role = "other file"
-                elif dataset.stem.fullmatch(name):
+                elif re.fullmatch(dataset.stem, name):
                     role = "cell" if name == file.stem else "mask"
                 else:
                     role = "parent image" if name.isdigit() else "image not named like a cell"
@@ -128,12 +131,9 @@ def _decode(dataset: Dataset, found: Found) -> tuple[Cells | None, dict[str, lis
     for file, content in read_files(found):
         role, label, name = found[file]
         try:
-            if isinstance(content, Exception):
-                raise content
             pixels, file_format = decode(content)
-        except Exception as error:
-            cause = "not an image" if isinstance(error, UnidentifiedImageError) else error
-            problems["unreadable"].append(f"{file} ({cause})")
+        except ValueError as error:
+            problems["unreadable"].append(f"{file} ({error})")
             continue
         cell = f"{label}/{name}"
         if role == "mask":

@@ -144,7 +144,7 @@ def _showing(console: Console, title: str, progress: Path) -> Iterator[None]:
 
 
 def _signature(source: Path, profile: str) -> str:
-    code = [source, *sorted(Path(files.__file__).parent.rglob("*.py"))]
+    code = [source, *sorted(files.PACKAGE.rglob("*.py"))]
     places = [str(files.data_folder()), str(files.store_folder())]
     texts = [path.read_text(encoding="utf-8") for path in code]
     return files.digest([profile, places, published_index().get(source.stem), texts])

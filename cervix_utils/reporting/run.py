@@ -17,6 +17,8 @@ REBUILT = "Nothing was trained: these tables and figures are rebuilt from the pu
 
 def run(name: str | None, only: str | None, may_fall_back: bool, publish: bool) -> None:
     began, sources, notice = time.monotonic(), notebooks(only), REBUILT
+    if publish and not files.IN_CHECKOUT:
+        raise CervixError("--publish rewrites the project's own files, so it needs a checkout of it.")
     if name != PUBLISHED:
         profile, why = (profile_named(name), "as asked") if name else _fitting_profile()
         if publish and profile.synthetic:

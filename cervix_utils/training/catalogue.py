@@ -1,5 +1,6 @@
 """The studies' models and their pretrained weights. Any other fully tagged timm name works too."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +41,7 @@ ARCHITECTURES = {
 
 
 def architecture(model: str) -> Architecture:
-    if model not in ARCHITECTURES and "." not in model:
+    if model not in ARCHITECTURES and not re.fullmatch(r"\w+\.[\w-]+", model):  # timm fetches "hub:" names
         raise CervixError(
             f"Name the model {model!r} with its full timm tag, such as {RESNET18!r}: "
             "without one, its weights can change between releases of timm."

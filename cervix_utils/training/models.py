@@ -6,6 +6,7 @@ from typing import Any
 import timm
 import torch
 import torchvision
+from safetensors.torch import load_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
@@ -66,12 +67,18 @@ class Classifier(nn.Module):
         network = self.network
         return network.forward_head(network.forward_features(self.normalise(images)), pre_logits=True)
 
+    def head(self, features: Tensor) -> Tensor:
+        return self.network.get_classifier()(features)
 
-def restore(recipe: Recipe, classes: int, weights: Path, device: str) -> Classifier:
-    """A fine-tuned model from the weights that its run kept."""
-    from safetensors.torch import load_file
 
+def assemble(recipe: Recipe, classes: int, weights: dict[str, Tensor]) -> Classifier:
+    """A fine-tuned model, on the device that holds its weights."""
     with torch.device("meta"):
         model = Classifier(recipe, classes)
-    model.load_state_dict(load_file(weights, device=device), assign=True)
+    model.load_state_dict(weights, assign=True)
     return model.eval()
+
+
+def restore(recipe: Recipe, classes: int, weights: Path, device: str) -> Classifier:
+    """The model of a run, from the weights that it kept."""
+    return assemble(recipe, classes, load_file(weights, device=device))

@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cervix_utils.data.cells import Cells
+from cervix_utils.data.images import square
 from cervix_utils.data.splits import Parts, Split
 from cervix_utils.errors import CervixError
+from cervix_utils.files import digest
 from cervix_utils.training.catalogue import architecture, pretrained_file
 from cervix_utils.training.jobs import Inputs, Job, Output
 
@@ -66,6 +68,10 @@ class Recipe:
             raise CervixError("A recipe's crop is at most 1, and its smoothing is under 1.")
         if self.size % (step := architecture(self.model).size_step):
             raise CervixError(f"{self.model} needs an image size that {step} divides, not {self.size}.")
+
+    def view(self, pixels: np.ndarray) -> np.ndarray:
+        """A cell as the model sees it."""
+        return square(pixels, self.size, self.crop)
 
     def rate_factor(self, epoch: int, step: int, steps: int) -> float:
         """It does not depend on `epochs`, so a short run is the exact start of a longer one."""
@@ -141,7 +147,11 @@ class Run(Job):
             "fold": int(self.fold),
             "seed": int(self.seed),
             "recipe": recipe,
-        }
+        } | ({"own": self._own()} if self.cells.own else {})
+
+    def _own(self) -> str:
+        """A user's groups and task follow from no file's name, so the fingerprint does not cover them."""
+        return digest([self.cells.groups().tolist(), self.cells.labels(self.classes).tolist()])
 
     def inputs(self) -> Inputs:
         inputs = {"images": self.cells.squares_file(self.recipe.size, self.recipe.crop)}

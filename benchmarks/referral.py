@@ -1,0 +1,81 @@
+"""How often a model refers images that are no cells, and real cells that it has not seen."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from common import cells_in, options, report
+from matplotlib.cbook import get_sample_data
+from PIL import Image, ImageFilter
+from sklearn.datasets import load_sample_images
+
+from cervix_utils.data.cells import Cells
+from cervix_utils.data.splits import Split
+from cervix_utils.deploy import predict, train
+
+EACH = 200
+
+
+def strangers(cells: Cells, rows: np.ndarray) -> Iterator[tuple[str, Image.Image]]:
+    """All but the full-size fields have the size of a real cell, so that size gives nothing away."""
+    random = np.random.default_rng(0)
+    photographs = [Image.fromarray(pixels) for pixels in load_sample_images().images]
+    photographs.append(Image.open(get_sample_data("grace_hopper.jpg")))
+    for number in range(EACH):
+        shape = cells.image(random.choice(rows)).shape
+        size = shape[1::-1]
+        for kind, spread in (("blank", random.uniform(0, 4)), ("noise", random.uniform(15, 100))):
+            pixels = random.normal(random.uniform(30, 255) + random.normal(0, 10, 3), spread, shape)
+            yield kind, Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+        photograph = photographs[number % len(photographs)]
+        part = np.array(photograph.size) * random.uniform(0.4, 1)
+        corner = (photograph.size - part) * random.uniform(size=2)
+        yield "photograph", photograph.resize(size, box=(*corner, *(corner + part)))
+        whole = field(cells, random.choice(rows, random.integers(8, 40)), random)
+        yield "field", whole
+        yield "field, shrunk", whole.resize(size)
+
+
+def field(cells: Cells, rows: np.ndarray, random: np.random.Generator) -> Image.Image:
+    """A made-up field of view: real cells with soft edges, on the colour of the first one's background."""
+    background = np.quantile(cells.image(rows[0]), 0.98, axis=(0, 1)).astype(int)
+    canvas = Image.new("RGB", (2048, 1536), tuple(background))
+    for row in rows:
+        cell = Image.fromarray(cells.image(row))
+        soft = Image.new("L", cell.size)
+        soft.paste(255, (6, 6, cell.width - 6, cell.height - 6))
+        canvas.paste(cell, tuple(random.integers((1900, 1400))), soft.filter(ImageFilter.GaussianBlur(3)))
+    return canvas
+
+
+def main() -> None:
+    parser = options(__doc__)
+    parser.add_argument("--set", choices=("herlev", "sipakmed"), default="herlev")
+    parser.add_argument("--recipe")
+    parser.add_argument("--profile")
+    given = parser.parse_args()
+    cells = cells_in(given.data, given.set)
+    known, held_out, _ = Split(cells.dataset.widest_group, 4).parts(cells)
+    with TemporaryDirectory() as folder:
+        root, manifest = Path(folder), cells.manifest
+        files = {f"train/{manifest['label'][row]}/{manifest['name'][row]}.bmp": row for row in known}
+        for name, row in (files | {f"new/held-out cell/{row}.bmp": row for row in held_out}).items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(cells.image(row)).save(root / name)
+        for number, (kind, image) in enumerate(strangers(cells, held_out)):
+            (root / "new" / kind).mkdir(exist_ok=True)
+            image.save(root / "new" / kind / f"{number}.png", compress_level=1)
+        train(root / "train", root / "model", recipe=given.recipe, profile=given.profile)
+        table = predict(root / "model", root / "new")
+    kinds = table["file"].map(lambda file: Path(file).parent.name).rename("name")
+    shares = {
+        "referred": table["decision"] == "refer",
+        "as_unfamiliar": table["reason"].str.startswith("unf"),
+    }
+    report((100 * pd.DataFrame(shares).groupby(kinds).mean()).reset_index().to_dict("records"), given.csv)
+
+
+if __name__ == "__main__":
+    main()

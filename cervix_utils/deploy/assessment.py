@@ -1,0 +1,68 @@
+"""Calibrate a model and set its limits from out-of-fold predictions, and measure what they are worth."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import softmax
+
+from cervix_utils.analysis.calibration import fit_scaling
+from cervix_utils.analysis.results import Result, outcome_rows
+from cervix_utils.analysis.statistics import accuracy
+from cervix_utils.deploy.collect import Collection
+from cervix_utils.deploy.model import merge
+from cervix_utils.deploy.referral import MIN_CONFIDENCE, Limits, Looks
+
+
+def held_out(
+    found: Collection, runs: Sequence[Result], heads: Sequence[Result], outputs: list[int]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """In the manifest's order: each cell's fold, label, looks and distance, and its scores."""
+    frames, scores = [], []
+    for run, head in zip(runs, heads, strict=True):
+        frames.append(head.table[["cell", "distance"]].assign(fold=run.run.fold))
+        svm = head.table.filter(like="logit_").to_numpy()
+        scores.append(svm if svm.size else merge(torch.tensor(run.logits[-1]), outputs).numpy())
+    rows, cells = pd.concat(frames, ignore_index=True).sort_values("cell"), found.cells
+    looks = pd.DataFrame(Looks.of(cells.image(index)) for index in range(len(cells)))
+    labelled = rows.reset_index(drop=True).join(looks).assign(label=cells.labels(found.classes))
+    return labelled, np.concatenate(scores)[rows.index]
+
+
+def fit(rows: pd.DataFrame, scores: np.ndarray) -> tuple[float, np.ndarray, Limits]:
+    slope, offsets = fit_scaling(scores, rows["label"].to_numpy())
+    return slope, offsets, Limits.fit(rows)
+
+
+def judge(found: Collection, rows: pd.DataFrame, scores: np.ndarray) -> pd.DataFrame:
+    """What `predict` would say of each cell, with calibration and limits fitted to the other folds."""
+    frames = []
+    for fold, own in rows.groupby("fold"):
+        others = rows["fold"] != fold
+        slope, offsets, limits = fit(rows[others], scores[others])
+        probabilities = softmax(slope * scores[own.index] + offsets, axis=1)
+        own = own.assign(confidence=probabilities.max(axis=1))
+        reasons = [
+            limits.reason(
+                Looks(row.side, row.contrast, row.grain), row.distance, row.confidence, MIN_CONFIDENCE
+            )
+            for row in own.itertuples()
+        ]
+        frame = outcome_rows(found.cells, found.classes, own["cell"].to_numpy(), probabilities.argmax(axis=1))
+        frames.append(frame.assign(fold=fold, confidence=own["confidence"].to_numpy(), reason=reasons))
+    return pd.concat(frames).sort_values("cell", ignore_index=True)
+
+
+def summarise(outcomes: pd.DataFrame) -> dict[str, Any]:
+    """In percent."""
+    accepted = outcomes[outcomes["reason"] == ""]
+    scores = accuracy(outcomes).columns("accuracy") | accuracy(outcomes, True).columns("balanced_accuracy")
+    scores |= {
+        "majority_baseline": 100 * outcomes["label"].value_counts(normalize=True).max(),
+        "referred_unsure": 100 * outcomes["reason"].str.startswith("unsure").mean(),
+        "referred_unfamiliar": 100 * outcomes["reason"].str.startswith("unfamiliar").mean(),
+        "accuracy_accepted": 100 * accepted["correct"].mean(),
+    }
+    return {name: None if np.isnan(value) else round(float(value), 2) for name, value in scores.items()}

@@ -1,0 +1,44 @@
+"""Grad-CAM overlays for predictions, and pages to browse them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+from torch import Tensor
+
+from cervix_utils.analysis.gradcam import activation_maps
+from cervix_utils.deploy.model import Model
+from cervix_utils.deploy.pages import render
+
+SIDE, PER_PAGE = 224, 500
+
+
+class Explainer:
+    def __init__(self, model: Model, folder: Path) -> None:
+        self.model, self.folder = model, folder
+        self.entries: list[tuple[float, str, dict[str, Any]]] = []
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in folder.iterdir():  # of an earlier command, which `predict` was told to overwrite
+            if re.fullmatch(r"index\.html|page-\d+\.html|overlay-\d{6,}\.png", old.name):
+                old.unlink()
+
+    def add(self, images: Tensor, answers: list[dict[str, Any]]) -> None:
+        classes = np.array([self.model.classes.index(answer["prediction"]) for answer in answers])
+        maps, _ = activation_maps(self.model, images, classes=classes)
+        for pixels, heat, answer in zip(images.permute(0, 2, 3, 1).cpu().numpy(), maps, answers, strict=True):
+            overlay = 0.5 * pixels + 0.5 * colormaps["inferno"](heat, bytes=True)[..., :3]
+            pair = Image.fromarray(np.hstack([pixels, overlay.astype(np.uint8)]))
+            name = f"overlay-{len(self.entries) + 1:06}.png"
+            pair.resize((2 * SIDE, SIDE), Image.Resampling.BICUBIC).save(self.folder / name, compress_level=1)
+            self.entries.append((answer["confidence"], name, answer))
+
+    def finish(self) -> None:
+        self.entries.sort(key=lambda entry: entry[:2])
+        starts = range(0, max(1, len(self.entries)), PER_PAGE)
+        pages = ["index.html", *(f"page-{number}.html" for number in range(2, len(starts) + 1))]
+        for page, start in zip(pages, starts, strict=True):
+            text = render("explain", entries=self.entries[start : start + PER_PAGE], pages=pages, this=page)
+            (self.folder / page).write_text(text, "utf-8")

@@ -1,0 +1,111 @@
+"""A model folder: how it is written and opened, and how it scores images. docs/models.md gives the format."""
+
+import hashlib
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from cervix_utils.deploy.referral import Limits
+from cervix_utils.errors import CervixError
+from cervix_utils.files import atomic, read_json, write_json
+from cervix_utils.training.models import assemble
+from cervix_utils.training.runs import Recipe
+
+FORMAT = 1
+SETTINGS, WEIGHTS, REPORT = "model.json", "weights.safetensors", "report.html"
+
+
+def save(folder: Path, settings: dict[str, Any], arrays: dict[str, np.ndarray], report: str) -> None:
+    """No file of an older model is replaced until all three new ones are written."""
+    weights = safetensors.numpy.save(arrays)
+    settings = {"format": FORMAT, **settings, "weights_sha256": hashlib.sha256(weights).hexdigest()}
+    with ExitStack() as drafts:
+        write_json(drafts.enter_context(atomic(folder / SETTINGS)), settings)
+        drafts.enter_context(atomic(folder / WEIGHTS)).write_bytes(weights)
+        drafts.enter_context(atomic(folder / REPORT)).write_text(report, "utf-8", "backslashreplace")
+
+
+class Model(nn.Module):
+    """Computes in float32, so that an answer is the same in any batch and on any machine."""
+
+    def __init__(self, folder: Path, device: str = "cpu") -> None:
+        super().__init__()
+        if not (folder / SETTINGS).is_file():
+            raise CervixError(
+                f"{folder} is not a model's folder: it has no {SETTINGS}. `cervix train` makes one."
+            )
+        try:
+            self._open(read_json(folder / SETTINGS), folder, device)
+        except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+            raise CervixError(f"{folder / SETTINGS} is damaged ({error!r}).") from error
+
+    def _open(self, settings: dict[str, Any], folder: Path, device: str) -> None:
+        if settings["format"] != FORMAT:
+            raise CervixError(
+                f"{folder} has format {settings['format']}; this release reads {FORMAT}. Upgrade it."
+            )
+        weights = (folder / WEIGHTS).read_bytes()
+        if hashlib.sha256(weights).hexdigest() != settings["weights_sha256"]:
+            raise CervixError(f"{folder / WEIGHTS} is damaged, or is another model's: its checksum is wrong.")
+        self.recipe, self.limits = Recipe(**settings["recipe"]), Limits(**settings["limits"])
+        self.classes: list[str] = settings["classes"]
+        self.outputs: list[int] = settings["outputs"]
+        self.slope = float(settings["calibration"]["slope"])
+        self.offsets = torch.tensor(settings["calibration"]["offsets"], device=device)
+        if not set(self.outputs) == set(range(len(self.classes))) == set(range(len(self.offsets))):
+            raise ValueError("its classes, outputs and offsets do not match")
+        tensors = {name: tensor.to(device) for name, tensor in safetensors.torch.load(weights).items()}
+        self.heads = {
+            name: tensors.pop(name) for name in list(tensors) if name.startswith(("svm.", "shape."))
+        }
+        self.classifier = assemble(self.recipe, len(self.outputs), tensors)
+
+    @property
+    def network(self) -> nn.Module:
+        return self.classifier.network
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Scores before calibration, for RGB values between 0 and 1."""
+        return self._scores(self.classifier.features(images))
+
+    @torch.inference_mode()
+    def assess(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """For images in bytes: the calibrated probabilities, and the distance from the training cells."""
+        features = self.classifier.features(images / 255)
+        probabilities = (self.slope * self._scores(features) + self.offsets).softmax(dim=1)
+        return probabilities.cpu().numpy(), distances(features, self.heads).cpu().numpy()
+
+    def _scores(self, features: Tensor) -> Tensor:
+        if "svm.weights" in self.heads:
+            return svm_scores(features, self.heads)
+        return merge(self.classifier.head(features), self.outputs)
+
+
+def merge(logits: Tensor, outputs: list[int]) -> Tensor:
+    """Logits for classes that each sum some of the network's outputs: output i is of class `outputs[i]`."""
+    members = [[i for i, own in enumerate(outputs) if own == label] for label in range(max(outputs) + 1)]
+    return torch.stack([logits[:, columns].logsumexp(dim=1) for columns in members], dim=1)
+
+
+def distances(features: Tensor, heads: dict[str, Tensor]) -> Tensor:
+    """The Mahalanobis distance to the nearest class, scaled so that a training cell's is about 1."""
+    points = features @ heads["shape.axes"]
+    return (points[:, None] - heads["shape.centres"]).norm(dim=2).amin(dim=1)
+
+
+def svm_scores(features: Tensor, heads: dict[str, Tensor]) -> Tensor:
+    """Each class's narrowest margin against another. It is positive for a class that wins every pair."""
+    chosen = (features[:, heads["svm.columns"]] - heads["svm.mean"]) / heads["svm.scale"]
+    margins = (chosen @ heads["svm.support"].T) ** heads["svm.degree"] @ heads["svm.weights"]
+    margins = margins + heads["svm.intercepts"]
+    classes = 1 + int((2 * margins.shape[1]) ** 0.5)
+    first, second = torch.triu_indices(classes, classes, 1)
+    against = margins.new_full((len(margins), classes, classes), torch.inf)
+    against[:, first, second], against[:, second, first] = margins, -margins
+    return against.amin(dim=2)

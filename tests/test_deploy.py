@@ -1,0 +1,238 @@
+"""Training a model on a user's cells, and predicting with it."""
+
+import csv
+import json
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import asdict, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import cervix
+from PIL import Image
+from test_data import save
+
+from cervix_utils.analysis.fitness import paper_svm
+from cervix_utils.data.synthetic import draw_cells
+from cervix_utils.deploy import heads, predict, train
+from cervix_utils.deploy.model import svm_scores
+from cervix_utils.errors import CervixError
+from cervix_utils.files import PROJECT, read_json
+from cervix_utils.training.profiles import PROFILES, SMOKE, Profile
+
+NAMES = {"normal_superficiel": "=1+1", "light_dysplastic": "<b>$x^$", "carcinoma_in_situ": "NA"}
+
+
+class Learning(Profile):
+    """`smoke`, at a rate at which its toy network learns."""
+
+    @property
+    def paper_a(self):
+        return replace(super().paper_a, rate=3e-3, batch=16, decay=0.95)
+
+
+def drawn(folder, seed, count):
+    for cell in draw_cells("herlev", count, seed, group_size=1):
+        if cell.label in NAMES:
+            save(folder / NAMES[cell.label] / f"{cell.name}.png", cell.pixels)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("deploy")
+    drawn(home / "cells", 0, 50)
+    drawn(home / "new", 1, 60)
+    learning = Learning(**asdict(SMOKE) | {"size": 32, "epochs": (20,), "b_epochs": 20})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(PROFILES, "learning", learning)
+        yield home
+
+
+@pytest.fixture(scope="module", params=["paper_a", "paper_b"])
+def each_model(home, request):
+    return trained(home, request.param)
+
+
+@pytest.fixture(scope="module")
+def model(home):
+    return trained(home, "paper_a")
+
+
+def trained(home, recipe):
+    if not (home / recipe).exists():
+        train(home / "cells", home / recipe, recipe=recipe, profile="learning")
+    return home / recipe
+
+
+def test_a_model_classifies_new_cells_as_well_as_its_report_says(home, each_model, monkeypatch):
+    monkeypatch.setattr(socket, "socket", None)
+    monkeypatch.setattr(torch, "load", None)
+    table, scores = predict(each_model, home / "new"), read_json(each_model / "model.json")["scores"]
+    right = table["prediction"] == table["file"].str.split("/").str[-2]
+    assert len(table) == 180 and right.mean() > 0.85 and abs(100 * right.mean() - scores["accuracy"]) < 10
+    assert abs(table["confidence"].mean() - right.mean()) < 0.1
+    assert np.allclose(table.filter(like="p_").sum(axis=1), 1, atol=1e-4)
+    assert table["reason"].str.startswith("unfamiliar").mean() <= 0.05
+    assert sorted(p.name for p in each_model.iterdir()) == [
+        "model.json",
+        "report.html",
+        "weights.safetensors",
+    ]
+
+
+def test_an_answer_does_not_depend_on_the_batch(home, each_model):
+    together = predict(each_model, home / "new")[::45].reset_index(drop=True)
+    alone = pd.concat([predict(each_model, file) for file in together["file"]], ignore_index=True)
+    pd.testing.assert_frame_equal(alone, together, atol=2e-5)
+
+
+def test_what_is_no_cell_is_referred(home, each_model, tmp_path):
+    random, cells = np.random.default_rng(0), [Image.open(p).resize((50, 50)) for p in home.glob("new/*/*")]
+    for n in range(5):
+        save(tmp_path / f"blank {n}.png", np.full((50, 50, 3), 60 * n, np.uint8))
+        save(tmp_path / f"noise {n}.png", random.integers(256, size=(50, 50, 3), dtype=np.uint8))
+        save(
+            tmp_path / f"field {n}.png", np.vstack([np.hstack(cells[n + row :: 20][:6]) for row in range(6)])
+        )
+    table = predict(each_model, tmp_path)
+    assert set(table["decision"]) == {"refer"} and table["reason"].str.startswith("unfamiliar").all()
+    assert "blank" in table["reason"][0] and "field" in table["reason"][5]
+
+
+def test_the_unsure_are_referred(home, model):
+    table = predict(model, home / "new", min_confidence=(least := 0.97))
+    familiar = table[~table["reason"].str.startswith("unfamiliar")]
+    assert ((familiar["confidence"] < least) == (familiar["decision"] == "refer")).all()
+    assert familiar["reason"].str.startswith("unsure").any()
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_the_saved_svm_is_scikit_learns(classes):
+    random = np.random.default_rng(classes)
+    labels, columns = np.arange(200) % classes, [0, 2, 3, 5, 6, 7]
+    features = random.normal(size=(200, 8)) + 9 * random.normal(size=(classes, 8))[labels]
+    arrays = {name: torch.tensor(a) for name, a in heads.fit_svm(features, labels, columns).items()}
+    standard = ((features - features.mean(0)) / features.std(0))[:, columns]
+    svm, scores = paper_svm().fit(standard, labels), svm_scores(torch.tensor(features), arrays).numpy()
+    margins = svm.decision_function(standard).reshape(200, -1) * (-1 if classes == 2 else 1)
+    assert np.allclose(scores[:, 0], margins[:, : classes - 1].min(axis=1))
+    wins = scores.max(axis=1) > 0
+    assert wins.mean() > 0.5 and (scores.argmax(axis=1) == svm.predict(standard))[wins].all()
+
+
+def test_a_cell_gets_one_answer_however_it_is_saved(home, model, tmp_path):
+    palette = Image.open(min(home.glob("new/NA/*"))).quantize(200)
+    image, turned = palette.convert("RGB"), Image.Exif()
+    turned[0x0112] = 6
+    for name in ("a.BMP", "é 細胞.png", "sub folder/a.TIFF", "a.webp"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        image.save(tmp_path / name, lossless=True)
+    palette.save(tmp_path / "palette.png")
+    image.convert("RGBA").save(tmp_path / "alpha.png")
+    for ending in ("png", "tif", "webp"):
+        image.rotate(90, expand=True).save(tmp_path / f"turned.{ending}", exif=turned, lossless=True)
+    cv2 = pytest.importorskip("cv2")  # it comes with grad-cam, and writes 16-bit colour
+    for ending in ("png", "tif"):
+        cv2.imwrite(str(tmp_path / f"deep.{ending}"), np.asarray(image, np.uint16)[..., ::-1] * 257)
+    image.save(tmp_path / "near.jpg", quality=95)
+    image.convert("CMYK").save(tmp_path / "near.jpeg", quality=95)
+    table = predict(model, tmp_path)
+    exact = table[~table["file"].str.contains("near")]
+    assert len(exact) == 11 and np.ptp(exact["confidence"]) < 2e-5
+    assert set(table["prediction"]) == {"NA"} and np.ptp(table["confidence"]) < 0.05
+
+
+def test_a_broken_file_gets_a_row_and_names_stay_text(home, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    good = min(home.glob("new/=1+1/*")).read_bytes()
+    files = {
+        "=cmd.png": good,
+        "<script>.png": good,
+        "cut.png": good[:300],
+        "empty.jpg": b"",
+        "bad.zip": b"PK",
+    }
+    for name, content in (files | {"notes.txt": b"", "._x.png": b"", os.fsdecode(b"\xe9.png"): good}).items():
+        (tmp_path / name).write_bytes(content)
+    Image.new("1", (6000, 5000)).save("huge.png")
+    (tmp_path / "link.png").symlink_to("gone")
+    table = predict(model, [".", "cut.png"], "out.csv", "maps").set_index("file")
+    unreadable = table[table["decision"] == "unreadable"]
+    assert sorted(unreadable.index) == ["bad.zip", "cut.png", "empty.jpg", "huge.png", "link.png"]
+    assert len(table) == 8 and unreadable["reason"].all() and "limit" in table["reason"]["huge.png"]
+    rows = list(csv.reader((tmp_path / "out.csv").read_text("utf-8").splitlines()))
+    assert rows[0][:5] == ["file", "prediction", "confidence", "decision", "reason"] and len(rows) == 9
+    assert ["'=cmd.png", "'=1+1"] in [row[:2] for row in rows]
+    assert not any(value.startswith("=") for row in rows for value in row)
+    page, report = (
+        (folder / name).read_text("utf-8")
+        for folder, name in [(tmp_path, "maps/index.html"), (model, "report.html")]
+    )
+    assert "<script>" not in page and "&lt;script&gt;.png" in page
+    assert "<b>$" not in report and "&lt;b&gt;$x^$" in report and "estimate may be high" in report
+
+
+def test_overlays_are_browsed_least_sure_first(home, each_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("cervix_utils.deploy.explain.PER_PAGE", 40)
+    table = predict(each_model, home / "new/NA", explain=tmp_path)
+    pages = "".join((tmp_path / name).read_text("utf-8") for name in ("index.html", "page-2.html"))
+    order = [int(number) - 1 for number in re.findall(r'src="overlay-(\d+)', pages)]
+    assert len(order) == len(list(tmp_path.glob("*.png"))) == 60
+    assert table["confidence"][order].is_monotonic_increasing
+    pd.testing.assert_frame_equal(table, predict(each_model, home / "new/NA"))
+
+
+def test_nothing_is_overwritten_unasked(home, model, tmp_path):
+    with pytest.raises(CervixError, match="already exists"):
+        train(home / "cells", model, profile="smoke")
+    (mine := tmp_path / "labels.csv").write_text("file,label\n")
+    for options in ({"csv": mine}, {"explain": tmp_path}):
+        with pytest.raises(CervixError, match="add --overwrite"):
+            predict(model, home / "new/NA", **options)
+    assert list(tmp_path.iterdir()) == [mine] and mine.read_text() == "file,label\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda settings: settings.update(format=2), "has format 2"),
+        (lambda settings: settings.update(weights_sha256="0"), "checksum is wrong"),
+        (lambda settings: settings.pop("limits"), "is damaged"),
+        (lambda settings: settings["classes"].pop(), "do not match"),
+        (lambda settings: settings["recipe"].update(model="hf-hub:some/model.x"), "full timm tag"),
+    ],
+)
+def test_a_changed_model_is_refused(home, model, tmp_path, change, cause):
+    settings = read_json(shutil.copytree(model, tmp_path / "copy") / "model.json")
+    change(settings)
+    (tmp_path / "copy/model.json").write_text(json.dumps(settings))
+    with pytest.raises(CervixError, match=cause):
+        predict(tmp_path / "copy", home / "new")
+
+
+def test_the_guide_runs(tmp_path):
+    """Its commands as they stand, under the profile that needs no pretrained weights."""
+    guide, rows = (PROJECT / "docs/own-cells.md").read_text("utf-8"), ["file,label,group"]
+    for n, cell in enumerate(draw_cells("herlev", 4)):
+        label = "normal" if cell.label.startswith("normal") else "abnormal"
+        save(tmp_path / f"cells/{label}/{n}.png", cell.pixels)
+        rows.append(f"{label}/{n}.png,{label},patient {n // 2}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    shutil.copytree(tmp_path / "cells/normal", tmp_path / "new-cells")
+    commands = [shlex.split(line) for line in re.findall("^cervix (.*)", guide, re.MULTILINE)]
+    for words in commands:
+        ran = cervix(*words, *["--profile", "smoke"] * (words[0] == "train"), cwd=tmp_path)
+        assert ran.returncode == 0, ran.stderr
+    assert len(commands) == 3 and len(pd.read_csv(tmp_path / "predictions.csv")) == 12
+    assert "estimate may be high" not in (tmp_path / "model/report.html").read_text("utf-8")
+    code = re.search("```python\n(.*?)```", guide, re.DOTALL)[1].replace("out=", "profile='smoke', out=")
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert (tmp_path / "maps/index.html").exists() and (tmp_path / "model-2/model.json").exists()
