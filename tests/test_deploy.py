@@ -48,7 +48,7 @@ def drawn(folder, seed, count):
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("deploy")
-    drawn(home / "cells", 0, 50)
+    drawn(home / "cells", 0, 51)  # equal classes in each fold: on a toy's few features, B's SVM needs that
     drawn(home / "new", 1, 60)
     learning = Learning(**asdict(SMOKE) | {"size": 32, "epochs": (20,), "b_epochs": 20})
     with pytest.MonkeyPatch.context() as patch:

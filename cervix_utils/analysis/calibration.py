@@ -64,7 +64,7 @@ def recalibrate(outcomes: pd.DataFrame) -> pd.DataFrame:
         return np.outer(logit(frame["p_1"].clip(1e-7, 1 - 1e-7)), [0, 1])
 
     def scaled(others: pd.DataFrame, own: pd.DataFrame) -> pd.Series:
-        slope, offsets = fit_scaling(logits(others), others["label"].to_numpy())
+        slope, offsets = fit_scaling(logits(others), others["label"].to_numpy(int))
         return pd.Series(softmax(slope * logits(own) + offsets, axis=1)[:, 1], own.index)
 
     abnormal = _from_other_folds(outcomes, scaled)
