@@ -1,6 +1,7 @@
 """A table as CSV for programs, and as LaTeX, HTML and text for people."""
 
 import html
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -29,12 +30,13 @@ def save(stem: Path, table: pd.DataFrame, caption: str, behind: dict[str, str]) 
     shown = readable(table)
     with atomic(stem.with_suffix(".tex")) as draft:
         draft.write_text(_latex(shown, f"{caption} {footer}"), encoding="utf-8")
+    unbroken = shown.map(lambda cell: cell.replace(" ", "\xa0") if len(cell) < 50 else cell)
     page = (
         f"<p><b>{html.escape(caption)}</b></p>"
-        f'<div class="scroll" style="overflow-x: auto">{shown.to_html(index=False, border=0)}</div>'
+        f'<div class="scroll" style="overflow-x: auto">{unbroken.to_html(index=False, border=0)}</div>'
         f"<p><small>{html.escape(footer)}</small></p>"
     )
-    return " ".join(page.split()), f"{caption}\n{shown.to_string(index=False)}\n{footer}"
+    return re.sub(r"\n *", "", page), f"{caption}\n{shown.to_string(index=False)}\n{footer}"
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:

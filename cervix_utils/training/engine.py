@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -126,13 +127,14 @@ class _Progress:
 
     def __init__(self, jobs: list[Job], cleanup: ExitStack) -> None:
         path = os.environ.get("CERVIX_PROGRESS")
+        screen = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # Jupyter shows stderr as an error
         self.done, self.total = 0, f"{len(jobs)} {'runs' if jobs[0].kind == 'run' else 'jobs'} done"
         self.bar = cleanup.enter_context(
             tqdm(
                 desc=f"0 of {self.total}",
                 total=sum(job.cost for job in jobs) * (1 + 1e-9),
                 bar_format="{desc} |{bar:20}| {elapsed} spent, {remaining} left",
-                file=cleanup.enter_context(Path(path).open("a", encoding="utf-8")) if path else None,  # noqa: SIM115
+                file=cleanup.enter_context(Path(path).open("a", encoding="utf-8")) if path else screen,  # noqa: SIM115
                 smoothing=0,
             )
         )
