@@ -3,17 +3,22 @@
 import argparse
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import pandas as pd
+from PIL import Image
 
+from cervix_utils import deploy
 from cervix_utils.data.cells import Cell, Cells
 from cervix_utils.data.download import load
 from cervix_utils.errors import CervixError
 from cervix_utils.training.engine import Engine
+from cervix_utils.training.profiles import CPU, PROFILES
 from cervix_utils.training.store import Store
 
 
@@ -40,11 +45,33 @@ def sample(cells: Cells, count: int) -> Cells:
     return Cells.gather(cells.dataset, chosen)
 
 
+def write_files(cells: Cells, folder: Path, rows: Iterable[int] | None = None) -> list[Path]:
+    """As BMP files, in a folder for each class."""
+    files = []
+    for row in range(len(cells)) if rows is None else rows:
+        files.append(folder / cells.manifest["label"][row] / f"{cells.manifest['name'][row]}.bmp")
+        files[-1].parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(cells.image(row)).save(files[-1])
+    return files
+
+
+def short_model(herlev: Cells, folder: Path) -> Path:
+    """A model of the default size, barely trained: it predicts no faster or slower for that."""
+    write_files(sample(herlev, 80), folder / "cells")
+    with patch.dict(PROFILES, short=replace(CPU, our_epochs=1)):
+        deploy.train(folder / "cells", folder / "model", profile="short", folds=2)
+    return folder / "model"
+
+
 @contextmanager
 def scratch_engine() -> Iterator[Engine]:
     """An engine whose store and cache are empty, and are removed afterwards."""
     with TemporaryDirectory() as folder:
-        os.environ |= {"CERVIX_CACHE": folder, "CERVIX_PROGRESS": os.devnull}
+        os.environ |= {
+            "CERVIX_CACHE": folder,
+            "CERVIX_STORE": f"{folder}/store",
+            "CERVIX_PROGRESS": os.devnull,
+        }
         engine = Engine(Store(Path(folder, "store")))
         try:
             yield engine

@@ -18,10 +18,14 @@ from torchvision.transforms import InterpolationMode, v2
 
 from cervix_utils.analysis.fitness import hinge_loss, paper_svm
 from cervix_utils.analysis.selection import Search
+from cervix_utils.deploy.model import merge
+from cervix_utils.files import read_json
 from cervix_utils.training.catalogue import pretrained_file
 from cervix_utils.training.devices import accelerators
 from cervix_utils.training.loop import mixed_precision
-from cervix_utils.training.runs import Recipe, Run
+from cervix_utils.training.models import Classifier, build
+from cervix_utils.training.recipes import Recipe
+from cervix_utils.training.runs import Run
 
 DEVICE = torch.device([*accelerators(), "cpu"][0])
 TRANSFORMS = {
@@ -113,6 +117,30 @@ def search(job: Search, features: Path) -> np.ndarray:
             verbose=False,
         )
     return best
+
+
+def classify(folder: Path, files: list[Path]) -> np.ndarray:
+    """A saved model's probabilities, one image at a time, with the image's views as one batch."""
+    settings, state = read_json(folder / "model.json"), load_file(folder / "weights.safetensors")
+    members = []
+    for name, values in settings["members"].items():
+        recipe = Recipe.from_json(values)
+        member = Classifier(recipe, len(settings["outputs"]))
+        member.network = build(recipe.model, len(settings["outputs"]), recipe.size, None)  # timm's own
+        member.load_state_dict({key: state[f"{name}/{key}"] for key in member.state_dict()})
+        members.append(member.to(DEVICE).eval())
+    rows, calibration = [], settings["calibration"]
+    for file in files:
+        pixels = recipe.view(
+            np.asarray(Image.open(file).convert("RGB")), settings["pixel_size"]["micrometres"]
+        )
+        image = torch.tensor(pixels).permute(2, 0, 1)[None].to(DEVICE) / 255
+        with torch.no_grad():
+            logits = merge(torch.stack([member(image) for member in members]).mean(0), settings["outputs"])
+        rows.append(
+            (calibration["slope"] * logits[0].cpu() + torch.tensor(calibration["offsets"])).softmax(0)
+        )
+    return np.stack(rows)
 
 
 def maps(model: Any, images: Iterable[torch.Tensor]) -> np.ndarray:

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from common import cells_in, options, report
+from common import cells_in, options, report, write_files
 from matplotlib.cbook import get_sample_data
 from PIL import Image, ImageFilter
 from sklearn.datasets import load_sample_images
@@ -59,17 +59,15 @@ def main() -> None:
     cells = cells_in(given.data, given.set)
     known, held_out, _ = Split(cells.dataset.widest_group, 4).parts(cells)
     with TemporaryDirectory() as folder:
-        root, manifest = Path(folder), cells.manifest
-        files = {f"train/{manifest['label'][row]}/{manifest['name'][row]}.bmp": row for row in known}
-        for name, row in (files | {f"new/held-out cell/{row}.bmp": row for row in held_out}).items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(cells.image(row)).save(root / name)
+        root = Path(folder)
+        write_files(cells, root / "train", known)
+        write_files(cells, root / "new/held-out cell", held_out)
         for number, (kind, image) in enumerate(strangers(cells, held_out)):
             (root / "new" / kind).mkdir(exist_ok=True)
             image.save(root / "new" / kind / f"{number}.png", compress_level=1)
         train(root / "train", root / "model", recipe=given.recipe, profile=given.profile)
         table = predict(root / "model", root / "new")
-    kinds = table["file"].map(lambda file: Path(file).parent.name).rename("name")
+    kinds = table["file"].map(lambda file: Path(file).relative_to(root).parts[1]).rename("name")
     shares = {
         "referred": table["decision"] == "refer",
         "as_unfamiliar": table["reason"].str.startswith("unf"),

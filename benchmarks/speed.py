@@ -2,25 +2,29 @@
 
 import itertools
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import joblib
+import numpy as np
 import plain
-from common import cells_in, options, report, sample, scratch_engine, seconds
+from common import cells_in, options, report, sample, scratch_engine, seconds, short_model, write_files
 
 from cervix_utils.analysis.attention import Explain
 from cervix_utils.analysis.selection import Search
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.splits import Split
+from cervix_utils.deploy import predict
+from cervix_utils.files import cache_folder
 from cervix_utils.training.devices import device_name, precision, worker_devices
 from cervix_utils.training.engine import Engine
 from cervix_utils.training.jobs import Job
 from cervix_utils.training.profiles import CPU
 from cervix_utils.training.runs import Run
 
-NAMES = ("training", "training_224", "grid", "study_a", "swarm", "gradcam")
+NAMES = ("training", "training_224", "grid", "study_a", "swarm", "gradcam", "predict")
 KINDS, FOLDS = ("flip", "colour", "affine"), Split("cell", 5)
 SIZE = 96 if plain.DEVICE.type == "cpu" else 224  # of the studies, as in the cpu and paper profiles
 FINAL = replace(CPU.paper_a, size=SIZE, epochs=3)  # 1, 2 and 3 epochs stand for the paper's 5, 10 and 15
@@ -64,6 +68,21 @@ def swarm(herlev: Cells, sipakmed: Cells) -> Stages:
 def gradcam(cells: Cells) -> Stages:
     recipe = replace(FINAL, size=224, epochs=1)
     return [[Explain(Run(cells, 2, Split("cell", 2), fold, recipe)) for fold in range(2)]]
+
+
+def predicting(herlev: Cells, count: int) -> dict:
+    """The default recipe's model, on image files. Both sides load it, and must give the same answers."""
+    folder = cache_folder() / "predict"
+    model, files = short_model(herlev, folder), write_files(sample(herlev, count), folder / "new")
+    baseline_s = ours_s = 0.0
+    for half in (files[::2], files[1::2]):
+        began = time.perf_counter()
+        theirs = plain.classify(model, half)
+        between = time.perf_counter()
+        ours = predict(model, half).filter(like="p_")
+        baseline_s, ours_s = baseline_s + between - began, ours_s + time.perf_counter() - between
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    return {"name": "predict", "baseline_s": baseline_s, "ours_s": ours_s, "ratio": baseline_s / ours_s}
 
 
 def baseline(engine: Engine, loader_workers: int, jobs: list[Job]) -> None:
@@ -128,7 +147,10 @@ def main() -> None:
             "swarm": lambda: swarm(herlev, sipakmed),
             "gradcam": lambda: gradcam(sample(herlev, 2 * count)),
         }
-        report([compare(name, studies[name](), engine, loader_workers) for name in given.only], given.csv)
+        rows = [
+            compare(name, studies[name](), engine, loader_workers) for name in given.only if name in studies
+        ]
+        report(rows + ([predicting(herlev, 6 * count)] if "predict" in given.only else []), given.csv)
 
 
 if __name__ == "__main__":

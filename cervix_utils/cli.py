@@ -112,9 +112,13 @@ def train(
     labels: Annotated[
         Path | None, typer.Option(help="A CSV with the columns file, label and, if known, group.")
     ] = None,
-    recipe: Annotated[str | None, typer.Option(help="paper_a (the default) or paper_b.")] = None,
+    recipe: Annotated[str | None, typer.Option(help="ours (the default), paper_a or paper_b.")] = None,
     profile: Annotated[
         str | None, typer.Option(help="paper, cpu, quick or smoke. Default: paper with a CUDA GPU, else cpu.")
+    ] = None,
+    pixel_size: Annotated[
+        float | None,
+        typer.Option(help="Micrometres a pixel. With it, the model can read other magnifications."),
     ] = None,
     classes: Annotated[
         int | None,
@@ -134,6 +138,7 @@ def train(
             labels,
             recipe,
             profile,
+            pixel_size=pixel_size,
             classes=classes,
             folds=folds,
             overwrite=overwrite,
@@ -154,6 +159,9 @@ def predict(
     explain: Annotated[
         Path | None, typer.Option(help="A folder for Grad-CAM overlays and a page to browse them.")
     ] = None,
+    pixel_size: Annotated[
+        float | None, typer.Option(help="Micrometres a pixel. Needed if the model was trained with one.")
+    ] = None,
     min_confidence: Annotated[
         float | None, typer.Option(help="Refer answers that are less sure than this. Default: 0.8.")
     ] = None,
@@ -166,7 +174,7 @@ def predict(
     from cervix_utils.deploy.prediction import MIN_CONFIDENCE, answers
 
     least = MIN_CONFIDENCE if min_confidence is None else min_confidence
-    rows = answers(model, paths, csv or sys.stdout, explain, least, overwrite)
+    rows = answers(model, paths, csv or sys.stdout, explain, pixel_size, least, overwrite)
     counts = Counter(row["decision"] for row in rows)
     said = ", ".join(f"{counts[decision]:,} {decision}" for decision in ("accept", "refer", "unreadable"))
     written = [f"Wrote {path}" for path in (csv, explain and explain / "index.html") if path]

@@ -37,6 +37,10 @@ class Learning(Profile):
     def paper_a(self):
         return replace(super().paper_a, rate=3e-3, batch=16, decay=0.95)
 
+    @property
+    def ours(self):
+        return {name: replace(recipe, rate=3e-3) for name, recipe in super().ours.items()}
+
 
 def drawn(folder, seed, count):
     for cell in draw_cells("herlev", count, seed, group_size=1):
@@ -50,20 +54,20 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("deploy")
     drawn(home / "cells", 0, 51)  # equal classes in each fold: on a toy's few features, B's SVM needs that
     drawn(home / "new", 1, 60)
-    learning = Learning(**asdict(SMOKE) | {"size": 32, "epochs": (20,), "b_epochs": 20})
+    learning = Learning(**asdict(SMOKE) | {"size": 32, "epochs": (20,), "b_epochs": 20, "our_epochs": 10})
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(PROFILES, "learning", learning)
         yield home
 
 
-@pytest.fixture(scope="module", params=["paper_a", "paper_b"])
+@pytest.fixture(scope="module", params=["ours", "paper_a", "paper_b"])
 def each_model(home, request):
     return trained(home, request.param)
 
 
 @pytest.fixture(scope="module")
 def model(home):
-    return trained(home, "paper_a")
+    return trained(home, "ours")
 
 
 def trained(home, recipe):
@@ -105,6 +109,24 @@ def test_what_is_no_cell_is_referred(home, each_model, tmp_path):
     table = predict(each_model, tmp_path)
     assert set(table["decision"]) == {"refer"} and table["reason"].str.startswith("unfamiliar").all()
     assert "blank" in table["reason"][0] and "field" in table["reason"][5]
+
+
+def test_a_pixel_size_carries_a_model_to_another_magnification(home, model, tmp_path):
+    with pytest.raises(CervixError, match="trained without --pixel-size"):
+        predict(model, home / "new", pixel_size=0.1)
+    settings = read_json(model / "model.json")
+    scale = settings["pixel_size"]["micrometres"]  # the same runs, so that nothing trains again
+    train(home / "cells", tmp_path / "model", profile="learning", pixel_size=scale)
+    with pytest.raises(CervixError, match="needs that of these images"):
+        predict(tmp_path / "model", home / "new")
+    for file in sorted(home.glob("new/*/*"))[::4]:
+        image = Image.open(file)
+        save(
+            tmp_path / "large" / file.relative_to(home), np.asarray(image.resize([3 * n for n in image.size]))
+        )
+    told, untold = (predict(tmp_path / "model", tmp_path / "large", pixel_size=scale / n) for n in (3, 1))
+    assert (told["prediction"] == told["file"].str.split("/").str[-2]).mean() > 0.85
+    assert (told["decision"] == "accept").mean() > 0.7 and (untold["decision"] == "accept").mean() < 0.1
 
 
 def test_the_unsure_are_referred(home, model):
@@ -207,7 +229,7 @@ def test_nothing_is_overwritten_unasked(home, model, tmp_path):
         (lambda settings: settings.update(weights_sha256="0"), "checksum is wrong"),
         (lambda settings: settings.pop("limits"), "is damaged"),
         (lambda settings: settings["classes"].pop(), "do not match"),
-        (lambda settings: settings["recipe"].update(model="hf-hub:some/model.x"), "full timm tag"),
+        (lambda settings: settings["members"]["colour"].update(model="hf-hub:some/model.x"), "full timm tag"),
     ],
 )
 def test_a_changed_model_is_refused(home, model, tmp_path, change, cause):

@@ -13,12 +13,14 @@ from cervix_utils.analysis.memory import PeakMemory
 from cervix_utils.analysis.metrics import score_runs, summarise
 from cervix_utils.analysis.results import Result, outcomes
 from cervix_utils.data.splits import Split
+from cervix_utils.data.windows import Window
 from cervix_utils.errors import CervixError, Unavailable
 from cervix_utils.training import catalogue, devices, loop
 from cervix_utils.training.augment import augment, draw
 from cervix_utils.training.models import Classifier, build
-from cervix_utils.training.profiles import PAPER
-from cervix_utils.training.runs import AUGMENTATIONS, Run, every_fold
+from cervix_utils.training.profiles import PAPER, SMOKE
+from cervix_utils.training.recipes import AUGMENTATIONS
+from cervix_utils.training.runs import Run, every_fold
 from cervix_utils.training.shortcuts import speed_up
 from cervix_utils.training.worker import perform
 
@@ -33,7 +35,7 @@ def test_a_tiny_model_learns(cells, engine):
 
 
 def test_the_tuned_loop_follows_the_plain_one(cells):
-    recipe = replace(TOY, epochs=4, rate=1e-3, augment=tuple(AUGMENTATIONS))
+    recipe = replace(TOY, epochs=4, rate=1e-3, augment=tuple(plain.TRANSFORMS))
     images, labels = loop.load_images(cells.squares_file(recipe.size), "cpu"), cells.labels(2)
     tuned, theirs = Classifier(recipe, 2), build(recipe.model, 2, recipe.size, None)
     theirs.load_state_dict(tuned.network.state_dict())
@@ -81,8 +83,8 @@ def test_bfloat16_stays_close_to_float32(name):
 
 @pytest.mark.parametrize("name", [catalogue.TOY_VIT, catalogue.TOY_CNN])
 def test_a_step_on_another_device_mixes_no_devices(cells, name):
-    recipe = replace(TOY, model=name, augment=tuple(AUGMENTATIONS), grey=True, batch=100)
-    images = loop.load_images(cells.squares_file(recipe.size), "meta")
+    recipe = replace(SMOKE.ours["grey"], model=name, augment=tuple(AUGMENTATIONS), batch=100)
+    images = loop.load_images(recipe.images_file(cells), "meta")
     trainer = loop.Trainer(Classifier(recipe, 2), recipe, images, cells.labels(2))
     assert trainer.epoch(0, torch.Generator()).device.type == "meta"
     assert len(trainer.optimiser.state) == len(list(trainer.model.parameters()))
@@ -126,6 +128,10 @@ def test_the_schedule_and_class_weights():
     factors = [recipe.rate_factor(epoch, step, 2) for epoch in range(4) for step in range(2)]
     assert factors == pytest.approx([0.25, 0.5, 0.75, 1, 1, 1, 0.9, 0.9])
     assert recipe.loss_weights(np.array([0, 1, 1, 1])) == pytest.approx([2 * 1.3, 2 / 3 * 0.7])
+    ours = replace(PAPER.ours["colour"], epochs=3, warmup_epochs=1)
+    factors = [ours.rate_factor(epoch, step, 2) for epoch in range(3) for step in range(2)]
+    assert factors == pytest.approx([0.5, 1, 1, 0.854, 0.5, 0.146], abs=1e-3)
+    assert ours.loss_weights(np.array([0, 1, 1, 1, 1, 2]), 3) ** 2 == pytest.approx([2, 0.5, 2])
 
 
 def test_a_key_covers_all_that_defines_a_run(cells):
@@ -140,9 +146,12 @@ def test_a_key_covers_all_that_defines_a_run(cells):
     }
     changes |= {"warmup_epochs": 1, "decay": 1, "augment": (), "class_weights": None, "crop": 0.5}
     changes |= {"imagenet_statistics": False, "grey": True}
-    assert set(changes) == set(vars(TOY)) - {"epochs"}
+    changes |= {"standardise": True, "window": Window(20), "drop_path": 0.1, "cosine": True, "views": 2}
+    assert set(changes) == set(vars(TOY)) - {"epochs", "balance"}
     others = [replace(run, recipe=replace(TOY, **{name: value})) for name, value in changes.items()]
     others += [replace(run, fold=1), replace(run, seed=1), replace(run, split=Split("cell", 3, seed=1))]
+    cosine = replace(TOY, cosine=True, epochs=3)  # its schedule depends on the epochs
+    others += [replace(run, recipe=r) for r in (cosine, replace(TOY, class_weights=None, balance=1))]
     assert len({one.key for one in [run, *others]}) == len(others) + 1
     assert replace(run, recipe=replace(TOY, augment=["flip", "flip"], batch=16.0)).key == run.key
 
@@ -154,6 +163,7 @@ def test_a_key_covers_all_that_defines_a_run(cells):
         ({"rate": "1e-4"}, "rate cannot be"),
         ({"batch": 0}, "batch cannot be"),
         ({"size": 30}, "4 divides"),
+        ({"augment": "turn"}, "needs a window"),
         ({"model": "resnet18"}, "full timm tag"),
     ],
 )

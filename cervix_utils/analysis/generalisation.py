@@ -1,17 +1,20 @@
-"""Stored steps for the checks beyond the papers: a model on another data set, and what a shortcut can see."""
+"""Stored steps for the checks beyond the papers: a model on other images, and what a shortcut can see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
-from cervix_utils.analysis.results import Result, outcome_rows
+from cervix_utils.analysis.results import Result, outcome_rows, outcomes
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.images import BACKGROUND
 from cervix_utils.data.splits import Split, fold_of_each_cell
+from cervix_utils.files import digest
 from cervix_utils.training.jobs import Inputs, Job, Output
+from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.runs import FromRun
 
 
@@ -23,26 +26,55 @@ class Transfer(FromRun):
 
     kind = "transfer"
 
+    def describe(self) -> dict[str, Any]:
+        scale = {"pixel_size": self.target.dataset.pixel_size} if self.run.recipe.window else {}
+        return super().describe() | scale
+
     def inputs(self) -> Inputs:
-        return {"images": self.target.squares_file(self.run.recipe.size, self.run.recipe.crop)}
+        return {"images": self.run.recipe.images_file(self.target)}
 
     def compute(self, inputs: Inputs, device: str) -> Output:
-        from cervix_utils.training.loop import apply, load_images
-        from cervix_utils.training.models import restore
+        return _score(self.run.recipe, self.run.classes, inputs, device, np.arange(len(self.target)))
 
-        model = restore(self.run.recipe, self.run.classes, inputs["weights"], device)
-        logits = apply(model, load_images(inputs["images"], device), self.run.recipe.batch)
-        table = pd.DataFrame(logits.astype(np.float16)).add_prefix("logit_")
-        return Output(table.assign(cell=np.arange(len(table), dtype=np.int32)))
+
+@dataclass(frozen=True)
+class Rescore(FromRun):
+    """A run's held-out logits again: from other `views`, or at another magnification, known to it or not."""
+
+    views: int
+    magnification: float = 1.0
+    known: bool = False
+
+    kind = "rescore"
+
+    def inputs(self) -> Inputs:
+        cells, recipe, zoom = self.run.cells, self.run.recipe, self.magnification
+
+        def view(index: int) -> np.ndarray:
+            image = Image.fromarray(cells.image(index))
+            image = image.resize((round(image.width * zoom), round(image.height * zoom)))
+            return recipe.view(np.asarray(image), cells.dataset.pixel_size / (zoom if self.known else 1))
+
+        return {"images": cells.derived_file(digest([recipe.describe(cells), zoom, self.known]), view)}
+
+    def compute(self, inputs: Inputs, device: str) -> Output:
+        recipe = replace(self.run.recipe, views=self.views)
+        return _score(recipe, self.run.classes, inputs, device, self.run.parts.test)
+
+
+def _score(recipe: Recipe, classes: int, inputs: Inputs, device: str, cells: np.ndarray) -> Output:
+    from cervix_utils.training.loop import apply, load_images
+    from cervix_utils.training.models import restore
+
+    model = restore(recipe, classes, inputs["weights"], device)
+    logits = apply(model, load_images(inputs["images"], device, cells), recipe.batch)
+    table = pd.DataFrame(logits.astype(np.float16)).add_prefix("logit_")
+    return Output(table.assign(cell=cells.astype(np.int32)))
 
 
 def transfer_outcomes(results: Sequence[Result], as_normal: Sequence[str] = ()) -> pd.DataFrame:
     """A row for each cell of the target and each model. The classes in `as_normal` count as normal."""
-    frames = []
-    for result in results:
-        predictions = result.table.filter(like="logit_").to_numpy().argmax(axis=1)
-        frames.append(outcome_rows(result.job.target, 2, result.cells, predictions))
-    rows = pd.concat(frames, ignore_index=True)
+    rows = outcomes(results, 2)
     labels = rows["label"].mask(rows["original_class"].isin(as_normal), 0)
     return rows.assign(label=labels, correct=rows["prediction"] == labels)
 

@@ -1,6 +1,6 @@
 """A job with its stored entry, and a run's entry read as predictions."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,19 +66,30 @@ class Result:
         return -log_softmax(self.logits, axis=2)[:, np.arange(len(self.cells)), self.labels].mean(axis=1)
 
 
-def outcomes(results: Iterable[Result]) -> pd.DataFrame:
-    """A row for each scored cell of each result: label, prediction and a run's last probabilities."""
-    frames = []
+def outcomes(results: Iterable[Result], classes: int | None = None) -> pd.DataFrame:
+    """A row for each scored cell of each seed and fold: label, prediction and the last probabilities.
+
+    Results of the same split, seed and fold are an ensemble: their logits are averaged. With fewer
+    `classes` than the networks have, the probabilities of the classes that merge are summed.
+    """
+    ensembles: dict[Hashable, list[Result]] = {}
     for result in results:
         run = result.run
-        if isinstance(result.job, Run):
-            if result.diverged:
-                raise CervixError(f"{run} diverged, so it has no predictions. Lower its rate.")
-            probabilities = softmax(result.logits[-1], axis=1)
-            frame = outcome_rows(run.cells, run.classes, result.cells, probabilities.argmax(axis=1))
-            frame[[f"p_{label}" for label in range(run.classes)]] = probabilities
+        ensembles.setdefault((run.cells.name, run.split, run.seed, run.fold), []).append(result)
+    frames = []
+    for members in ensembles.values():
+        first, run = members[0], members[0].run
+        cells, task = getattr(first.job, "target", run.cells), classes or run.classes
+        if "prediction" in first.table:
+            (only,) = members
+            frame = outcome_rows(cells, task, only.cells, only.table["prediction"].to_numpy())
         else:
-            frame = outcome_rows(run.cells, run.classes, result.cells, result.table["prediction"].to_numpy())
+            if diverged := [member.run for member in members if member.diverged]:
+                raise CervixError(f"{diverged[0]} diverged, so it has no predictions. Lower its rate.")
+            probabilities = softmax(np.mean([member.logits[-1] for member in members], axis=0), axis=1)
+            probabilities = probabilities @ np.eye(task)[run.cells.merging(run.classes, task)]
+            frame = outcome_rows(cells, task, first.cells, probabilities.argmax(axis=1))
+            frame[[f"p_{label}" for label in range(task)]] = probabilities
         frames.append(frame.assign(seed=run.seed, fold=run.fold))
     return pd.concat(frames, ignore_index=True)
 

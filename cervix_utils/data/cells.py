@@ -91,6 +91,13 @@ class Cells:
         of_original = np.array([names.index(name) for name in self.dataset.task(classes)])
         return of_original[self._original]
 
+    def merging(self, fine: int, coarse: int) -> list[int]:
+        """For each class of one task, the class of another that it belongs to."""
+        pairs = sorted(set(zip(self.dataset.task(fine), self.dataset.task(coarse), strict=True)))
+        if len(pairs) != fine:
+            raise CervixError(f"{self.dataset.title}'s {fine} classes do not merge into its {coarse}.")
+        return [self.class_names(coarse).index(dict(pairs)[name]) for name in self.class_names(fine)]
+
     def groups(self, by: str | None = None) -> np.ndarray:
         """Each cell's field, batch or parent; by default the widest that the data set has."""
         by = by or self.dataset.widest_group
@@ -120,14 +127,21 @@ class Cells:
 
     def squares_file(self, size: int, crop: float = 1.0) -> Path:
         """All cells as a model sees them: cells × size × size × RGB, in bytes."""
-        return self._derived(f"{size}-{crop}", lambda index: square(self.image(index), size, crop))
+        return self.derived_file(f"{size}-{crop}", lambda index: square(self.image(index), size, crop))
 
     def nuclei_file(self, size: int, crop: float = 1.0) -> Path:
         """For the same squares, whether each pixel lies in the nucleus."""
-        return self._derived(
+        return self.derived_file(
             f"nuclei-{self.masks_fingerprint}-{size}-{crop}",
             lambda index: square((self.mask(index) == NUCLEUS).astype(np.float32), size, crop) >= 0.5,
         )
+
+    def derived_file(self, what: str, make: Callable[[int], np.ndarray]) -> Path:
+        """An array for each cell, cached under a name that must cover all that `make` depends on."""
+        path = self._cached(what)
+        if not is_whole(path):
+            _save(path, [make(index)[None] for index in range(len(self))])
+        return path
 
     @cached_property
     def _original(self) -> np.ndarray:
@@ -145,12 +159,6 @@ class Cells:
     def _cut(self, file: Path, index: int) -> np.ndarray:
         flat = np.array(np.load(file, mmap_mode="r")[self.region(index)])
         return flat.reshape(self.manifest["height"].iat[index], -1, *flat.shape[1:])
-
-    def _derived(self, what: str, make: Callable[[int], np.ndarray]) -> Path:
-        path = self._cached(what)
-        if not is_whole(path):
-            _save(path, [make(index)[None] for index in range(len(self))])
-        return path
 
 
 def is_whole(path: Path) -> bool:

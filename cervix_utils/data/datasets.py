@@ -26,6 +26,7 @@ class Dataset:
     folders: dict[str, str]  # class folder, in lower case -> class
     tasks: dict[int, tuple[str, ...]]  # number of classes -> the task's name for each original class
     widest_group: str  # intervals resample these groups
+    pixel_size: float  # in micrometres
     # The rest is known of the public sets only.
     stem: str = ""  # the pattern of a cell's file name, without its ending
     holdout_strata: int = 0  # the task by which paper B's split is stratified
@@ -64,6 +65,7 @@ HERLEV = Dataset(
     stem="[0-9]+-[0-9]+-[0-9]+",
     tasks={2: ("normal",) * 3 + ("abnormal",) * 4, 7: _HERLEV},
     widest_group="batch",
+    pixel_size=0.201,
     holdout_strata=2,
     page="https://mde-lab.aegean.gr/index.php/downloads/",
     address="http://mde-lab.aegean.gr/images/stories/docs",
@@ -88,6 +90,7 @@ SIPAKMED = Dataset(
         5: tuple(name.lower() for name in _SIPAKMED),
     },
     widest_group="parent",
+    pixel_size=0.16,  # not published: our estimate, which notebook 10 explains
     holdout_strata=5,
     page="https://www.cs.uoi.gr/~marina/sipakmed.html",
     address="https://www.cs.uoi.gr/~marina/SIPAKMED",

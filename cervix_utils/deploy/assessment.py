@@ -17,18 +17,23 @@ from cervix_utils.deploy.referral import MIN_CONFIDENCE, Limits, Looks
 
 
 def held_out(
-    found: Collection, runs: Sequence[Result], heads: Sequence[Result], outputs: list[int]
+    found: Collection, scored: Sequence[tuple[Result, Result]], outputs: list[int]
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """In the manifest's order: each cell's fold, label, looks and distance, and its scores."""
-    frames, scores = [], []
-    for run, head in zip(runs, heads, strict=True):
-        frames.append(head.table[["cell", "distance"]].assign(fold=run.run.fold))
-        svm = head.table.filter(like="logit_").to_numpy()
-        scores.append(svm if svm.size else merge(torch.tensor(run.logits[-1]), outputs).numpy())
-    rows, cells = pd.concat(frames, ignore_index=True).sort_values("cell"), found.cells
+    """Each cell's fold, label, looks and distance, and its scores, as means over the members."""
+    frames = []
+    for run, head in scored:
+        own = (
+            head.table
+            if "logit_0" in head.table
+            else head.table.merge(run.table.groupby("cell").last(), on="cell")
+        )
+        frames.append(own.filter(regex="cell|distance|logit_").astype(float).assign(fold=run.run.fold))
+    rows, cells = pd.concat(frames).groupby("cell").mean().reset_index(), found.cells
     looks = pd.DataFrame(Looks.of(cells.image(index)) for index in range(len(cells)))
-    labelled = rows.reset_index(drop=True).join(looks).assign(label=cells.labels(found.classes))
-    return labelled, np.concatenate(scores)[rows.index]
+    scores = merge(torch.tensor(rows.filter(like="logit_").to_numpy()), outputs).numpy()
+    return rows.astype({"cell": int, "fold": int}).join(looks).assign(
+        label=cells.labels(found.classes)
+    ), scores
 
 
 def fit(rows: pd.DataFrame, scores: np.ndarray) -> tuple[float, np.ndarray, Limits]:

@@ -20,6 +20,7 @@ from cervix_utils.errors import CervixError, name_some
 MAX_CLASSES = 50
 MAX_TOTAL_PIXELS = 3_000_000_000  # about 80,000 cells of SIPaKMeD's size; training holds them in memory
 SPLIT_FOLDERS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+USUAL_SIDE = 27.0  # micrometres: the median crop of both public sets, assumed where no pixel size is known
 USUAL_TASK = {"herlev": 2, "sipakmed": 5}
 
 
@@ -28,6 +29,7 @@ class Collection:
     cells: Cells  # the manifest's `group` joins the user's groups and exact duplicates
     classes: int  # the task to answer, which may merge the cells' own classes
     grouped: bool  # whether the user's files said which cells belong together
+    scale_source: str  # of the pixel size: "given", "known" for a public set, or "assumed"
     notes: list[str]
 
     @property
@@ -35,7 +37,9 @@ class Collection:
         return self.cells.class_names(self.classes)
 
 
-def collect(data: Path, labels: Path | None = None, classes: int | None = None) -> Collection:
+def collect(
+    data: Path, labels: Path | None = None, classes: int | None = None, pixel_size: float | None = None
+) -> Collection:
     if not data.exists():
         raise CervixError(f"{data} does not exist.")
     data = data.resolve()
@@ -58,10 +62,16 @@ def collect(data: Path, labels: Path | None = None, classes: int | None = None) 
     found, groups = _read(data, rows, unreadable)
     if unreadable:
         notes.append(f"Left out, as unreadable: {name_some(unreadable)}.")
-    dataset, classes = _dataset({cell.label for cell in found}, known, classes, notes)
+    own, answers = _classes({cell.label for cell in found}, known, classes, notes)
+    side = float(np.median([cell.pixels.size / 3 for cell in found])) ** 0.5
+    scale = pixel_size or (known.pixel_size if known else USUAL_SIDE / side)
+    classes, title = len(set(answers)), known.title if known else "your cells"
+    tasks = {len(own): own, classes: answers}
+    dataset = Dataset("own", title, dict(zip(own, own, strict=True)), tasks, "group", scale)
     cells = Cells.gather(dataset, found)
     manifest = cells.manifest.assign(group=_link(cells.manifest, groups, notes))
-    return Collection(replace(cells, manifest=manifest), classes, any(groups.values()), notes)
+    source = "given" if pixel_size else "known" if known else "assumed"
+    return Collection(replace(cells, manifest=manifest), classes, any(groups.values()), source, notes)
 
 
 def _known_set(data: Path, images: list[File]) -> Dataset | None:
@@ -139,10 +149,10 @@ def _read(
     return found, groups
 
 
-def _dataset(
+def _classes(
     labels: set[str], known: Dataset | None, classes: int | None, notes: list[str]
-) -> tuple[Dataset, int]:
-    """The classes that are there, and how many of them the model is to answer."""
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The classes that are there, and what the model is to answer for each."""
     own = answers = tuple(sorted(labels, key=lambda label: (plain(label) != "normal", plain(label))))
     if known:
         own = tuple(label for label in known.classes if label in labels)
@@ -150,12 +160,10 @@ def _dataset(
         answers = tuple(task[label] for label in own)
         if len(set(answers)) == 1 and not classes:
             answers = own
-    if (count := len(set(answers))) < 2:
+    if len(set(answers)) < 2:
         found = f"one class only, {answers[0]}" if answers else "no labelled image"
         raise CervixError(" ".join([f"There is {found}. A model needs two classes or more.", *notes]))
-    title = known.title if known else "your cells"
-    tasks = {len(own): own, count: answers}
-    return Dataset("own", title, dict(zip(own, own, strict=True)), tasks, "group"), count
+    return own, answers
 
 
 def _link(manifest: pd.DataFrame, groups: dict[str, tuple[str, ...]], notes: list[str]) -> np.ndarray:

@@ -27,7 +27,9 @@ class Explainer:
 
     def add(self, images: Tensor, answers: list[dict[str, Any]]) -> None:
         classes = np.array([self.model.classes.index(answer["prediction"]) for answer in answers])
-        maps, _ = activation_maps(self.model, images, classes=classes)
+        maps = np.mean(
+            [activation_maps(member, images, classes=classes)[0] for member in self.model.members], 0
+        )
         for pixels, heat, answer in zip(images.permute(0, 2, 3, 1).cpu().numpy(), maps, answers, strict=True):
             overlay = 0.5 * pixels + 0.5 * colormaps["inferno"](heat, bytes=True)[..., :3]
             pair = Image.fromarray(np.hstack([pixels, overlay.astype(np.uint8)]))

@@ -15,7 +15,7 @@ from cervix_utils.deploy.referral import Limits
 from cervix_utils.errors import CervixError
 from cervix_utils.files import atomic, read_json, write_json
 from cervix_utils.training.models import assemble
-from cervix_utils.training.runs import Recipe
+from cervix_utils.training.recipes import Recipe
 
 FORMAT = 1
 SETTINGS, WEIGHTS, REPORT = "model.json", "weights.safetensors", "report.html"
@@ -31,19 +31,44 @@ def save(folder: Path, settings: dict[str, Any], arrays: dict[str, np.ndarray], 
         drafts.enter_context(atomic(folder / REPORT)).write_text(report, "utf-8", "backslashreplace")
 
 
-class Model(nn.Module):
+class Member(nn.Module):
+    """One network of a model, with what was fitted to its features."""
+
+    def __init__(self, recipe: Recipe, outputs: list[int], tensors: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.heads = {
+            name: tensors.pop(name) for name in list(tensors) if name.startswith(("svm.", "shape."))
+        }
+        self.classifier, self.outputs = assemble(recipe, len(outputs), tensors), outputs
+
+    @property
+    def network(self) -> nn.Module:
+        return self.classifier.network
+
+    def scores(self, features: Tensor) -> Tensor:
+        return (
+            svm_scores(features, self.heads)
+            if "svm.weights" in self.heads
+            else self.classifier.head(features)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        """For Grad-CAM: each class's score, from the images as they are."""
+        return merge(self.scores(self.classifier.features(images, views=1)), self.outputs)
+
+
+class Model:
     """Computes in float32, so that an answer is the same in any batch and on any machine."""
 
     def __init__(self, folder: Path, device: str = "cpu") -> None:
-        super().__init__()
         if not (folder / SETTINGS).is_file():
             raise CervixError(
                 f"{folder} is not a model's folder: it has no {SETTINGS}. `cervix train` makes one."
             )
         try:
             self._open(read_json(folder / SETTINGS), folder, device)
-        except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
-            raise CervixError(f"{folder / SETTINGS} is damaged ({error!r}).") from error
+        except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+            raise CervixError(f"{folder / SETTINGS} is damaged ({error!r:.300}).") from error
 
     def _open(self, settings: dict[str, Any], folder: Path, device: str) -> None:
         if settings["format"] != FORMAT:
@@ -53,38 +78,55 @@ class Model(nn.Module):
         weights = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != settings["weights_sha256"]:
             raise CervixError(f"{folder / WEIGHTS} is damaged, or is another model's: its checksum is wrong.")
-        self.recipe, self.limits = Recipe(**settings["recipe"]), Limits(**settings["limits"])
         self.classes: list[str] = settings["classes"]
         self.outputs: list[int] = settings["outputs"]
-        self.slope = float(settings["calibration"]["slope"])
+        self.limits, self.slope = Limits(**settings["limits"]), float(settings["calibration"]["slope"])
         self.offsets = torch.tensor(settings["calibration"]["offsets"], device=device)
         if not set(self.outputs) == set(range(len(self.classes))) == set(range(len(self.offsets))):
             raise ValueError("its classes, outputs and offsets do not match")
-        tensors = {name: tensor.to(device) for name, tensor in safetensors.torch.load(weights).items()}
-        self.heads = {
-            name: tensors.pop(name) for name in list(tensors) if name.startswith(("svm.", "shape."))
-        }
-        self.classifier = assemble(self.recipe, len(self.outputs), tensors)
+        self.pixel_size = float(settings["pixel_size"]["micrometres"])
+        self.scale_source: str = settings["pixel_size"]["source"]
+        tensors, self.members = safetensors.torch.load(weights), []
+        for member, recipe in settings["members"].items():
+            prefix = f"{member}/"
+            own = {
+                name.removeprefix(prefix): t.to(device)
+                for name, t in tensors.items()
+                if name.startswith(prefix)
+            }
+            self.members.append(Member(Recipe.from_json(recipe), self.outputs, own))
+        self.recipe = self.members[0].classifier.recipe  # all members see the same picture
 
-    @property
-    def network(self) -> nn.Module:
-        return self.classifier.network
-
-    def forward(self, images: Tensor) -> Tensor:
-        """Scores before calibration, for RGB values between 0 and 1."""
-        return self._scores(self.classifier.features(images))
+    def scale_for(self, pixel_size: float | None) -> float:
+        """The pixel size at which to read new images."""
+        check_pixel_size(pixel_size)
+        if pixel_size is None and self.scale_source == "given":
+            raise CervixError(
+                f"This model was trained with --pixel-size {self.pixel_size:g}, "
+                "so it needs that of these images too."
+            )
+        if pixel_size is not None and self.scale_source == "assumed":
+            raise CervixError(
+                "This model was trained without --pixel-size, so it can only read images at its training "
+                "cells' magnification. Leave the option out, or train again with it."
+            )
+        return pixel_size or self.pixel_size
 
     @torch.inference_mode()
     def assess(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """For images in bytes: the calibrated probabilities, and the distance from the training cells."""
-        features = self.classifier.features(images / 255)
-        probabilities = (self.slope * self._scores(features) + self.offsets).softmax(dim=1)
-        return probabilities.cpu().numpy(), distances(features, self.heads).cpu().numpy()
+        found = [(member, member.classifier.features(images / 255)) for member in self.members]
+        scores = torch.stack([member.scores(features) for member, features in found]).mean(dim=0)
+        distance = torch.stack([distances(features, member.heads) for member, features in found]).mean(dim=0)
+        probabilities = (self.slope * merge(scores, self.outputs) + self.offsets).softmax(dim=1)
+        return probabilities.cpu().numpy(), distance.cpu().numpy()
 
-    def _scores(self, features: Tensor) -> Tensor:
-        if "svm.weights" in self.heads:
-            return svm_scores(features, self.heads)
-        return merge(self.classifier.head(features), self.outputs)
+
+def check_pixel_size(pixel_size: float | None) -> None:
+    if pixel_size is not None and not 0.01 <= pixel_size <= 5:
+        raise CervixError(
+            f"--pixel-size is in micrometres, from 0.01 to 5 (Herlev's is 0.201), not {pixel_size:g}."
+        )
 
 
 def merge(logits: Tensor, outputs: list[int]) -> Tensor:

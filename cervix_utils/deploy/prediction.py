@@ -37,14 +37,15 @@ def predict(
     csv: Place | None = None,
     explain: Place | None = None,
     *,
+    pixel_size: float | None = None,
     min_confidence: float = MIN_CONFIDENCE,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """A row for each image in these files, folders and archives. `csv` gets the same rows.
 
-    `explain` is a folder for Grad-CAM overlays and a page to browse them.
+    `explain` is a folder for Grad-CAM overlays and a page to browse them. `pixel_size` is in micrometres.
     """
-    return pd.DataFrame(answers(model, paths, csv, explain, min_confidence, overwrite))
+    return pd.DataFrame(answers(model, paths, csv, explain, pixel_size, min_confidence, overwrite))
 
 
 def answers(
@@ -52,6 +53,7 @@ def answers(
     paths: Place | Iterable[Place],
     csv: Place | TextIO | None,
     explain: Place | None,
+    pixel_size: float | None,
     min_confidence: float,
     overwrite: bool,
 ) -> Iterator[Answer]:
@@ -63,6 +65,7 @@ def answers(
         raise CervixError(f"{folder} is not empty. Choose another --explain, or add --overwrite.")
     device = [*accelerators(), "cpu"][0]
     loaded = Model(Path(model).expanduser(), device)
+    scale = loaded.scale_for(pixel_size)
     roots, skipped = _roots(paths), Counter[str]()
     total = sum(1 for _ in _images(roots, folder, skipped))
     if skipped:
@@ -83,7 +86,7 @@ def answers(
             explainer = Explainer(loaded, folder)
         progress = cleanup.enter_context(tqdm(total=total, unit=" images", mininterval=1))
         contents = read_files(_images(roots, folder, Counter()))
-        prepared = (_prepare(loaded, file, content) for file, content in contents)
+        prepared = (_prepare(loaded, scale, file, content) for file, content in contents)
         while batch := list(itertools.islice(prepared, BATCH)):
             rows = [dict.fromkeys(columns) | row for row, _ in batch]
             readable = [(row, seen) for row, (_, seen) in zip(rows, batch, strict=True) if seen]
@@ -136,14 +139,14 @@ def _is_overlay(file: File, output: Path) -> bool:
 
 
 def _prepare(
-    model: Model, file: File, content: bytes | Exception
+    model: Model, scale: float, file: File, content: bytes | Exception
 ) -> tuple[Answer, tuple[np.ndarray, Looks] | None]:
     row = {"file": str(file).encode(errors="backslashreplace").decode()}
     try:
         pixels, _ = decode(content)
     except ValueError as error:
         return row | {"decision": "unreadable", "reason": str(error)}, None
-    return row, (model.recipe.view(pixels), Looks.of(pixels))
+    return row, (model.recipe.view(pixels, scale), Looks.of(pixels, model.pixel_size / scale))
 
 
 def _decide(

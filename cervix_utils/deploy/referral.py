@@ -9,7 +9,7 @@ import pandas as pd
 from cervix_utils.data.images import square
 
 MIN_CONFIDENCE = 0.8
-FAMILIAR = 0.98  # the share of held-out cells that the limit on distance lets through
+FAMILIAR = 0.99  # the share of held-out cells that the limit on distance lets through
 RARE = 0.005  # the share of training cells, at each end, that does not count towards their range
 
 

@@ -15,7 +15,7 @@ from cervix_utils.deploy.collect import Collection
 from cervix_utils.deploy.pages import render
 from cervix_utils.deploy.referral import MIN_CONFIDENCE
 from cervix_utils.reporting.plots import BLUE, ORANGE
-from cervix_utils.training.runs import Recipe
+from cervix_utils.training.recipes import Recipe
 
 WORST, SHEET = 12, 12  # cells among the worst errors, and for each class on the contact sheet
 
@@ -36,7 +36,9 @@ def report_page(
 
     def seen(cell: int) -> str:
         file = io.BytesIO()
-        Image.fromarray(recipe.view(found.cells.image(cell))).save(file, "WEBP", quality=90)
+        Image.fromarray(recipe.view(found.cells.image(cell), found.cells.dataset.pixel_size)).save(
+            file, "WEBP", quality=90
+        )
         return _embedded(file, "webp")
 
     shuffled = outcomes.sample(frac=1, random_state=0)

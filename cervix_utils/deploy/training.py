@@ -27,10 +27,12 @@ from cervix_utils.training.devices import accelerators
 from cervix_utils.training.engine import Engine
 from cervix_utils.training.jobs import Job
 from cervix_utils.training.profiles import Profile, profile_named
-from cervix_utils.training.runs import Recipe, Run, every_fold
+from cervix_utils.training.recipes import Recipe
+from cervix_utils.training.runs import Run
 from cervix_utils.training.store import Store
 
-RECIPES = ("paper_a", "paper_b")  # the best first
+RECIPES = ("ours", "paper_a", "paper_b")  # the best first
+USUAL_CELLS = 300, 5000  # outside this range, our recipe's epochs keep the number of steps within reason
 MAX_SVM_CELLS = 10_000  # the swarm holds a number for every pair of cells
 
 
@@ -41,6 +43,7 @@ def train(
     recipe: str | None = None,
     profile: str | None = None,
     *,
+    pixel_size: float | None = None,
     classes: int | None = None,
     folds: int | None = None,
     overwrite: bool = False,
@@ -49,43 +52,41 @@ def train(
     """Write a model to the folder `out`, and return its cross-validated scores in percent.
 
     `data` is Herlev, SIPaKMeD, a folder for each class or, with `labels`, any folder of images.
-    Finished folds are stored, so a call that was stopped goes on where it was.
+    `pixel_size` is in micrometres. Finished folds are stored, so a stopped call goes on where it was.
     """
     name, folder = recipe or RECIPES[0], Path(out).expanduser()
     if name not in RECIPES:
-        raise CervixError(f"There is no recipe {name!r}. Choose {' or '.join(RECIPES)}.")
+        raise CervixError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
     if folds is not None and folds < 2:
         raise CervixError(f"Cross-validation needs 2 folds or more, not {folds}.")
     sizes = profile_named(profile or ("paper" if "cuda:0" in accelerators() else "cpu"))
+    model.check_pixel_size(pixel_size)
     _check_free(folder, overwrite)
-    found = collect(Path(data).expanduser(), Path(labels).expanduser() if labels else None, classes)
+    found = collect(
+        Path(data).expanduser(), Path(labels).expanduser() if labels else None, classes, pixel_size
+    )
     if name == "paper_b" and len(found.cells) > MAX_SVM_CELLS:
         raise CervixError(f"paper_b's SVM takes at most {MAX_SVM_CELLS:,} cells. Choose another --recipe.")
     split = checked_split(found, folds or sizes.folds, validation=name == "paper_b")
-    chosen, outputs = _recipe(name, sizes, found)
-    notes = _warnings(found, sizes) + found.notes
+    members, outputs = _members(name, sizes, found)
+    first, notes = next(iter(members.values())), _warnings(found, sizes) + found.notes
     counts = dict(zip(found.names, np.bincount(found.cells.labels(found.classes)).tolist(), strict=True))
     method = (
-        f"Recipe {name}, profile {sizes.name}: {architecture(chosen.model).title} at {chosen.size} px for "
-        f"{chosen.epochs} epochs, with {split.folds} folds by {'group' if found.grouped else 'cell'}."
+        f"Recipe {name}, profile {sizes.name}: {len(members)} × {architecture(first.model).title} "
+        f"at {first.size} px for {first.epochs} epochs, "
+        f"with {split.folds} folds by {'group' if found.grouped else 'cell'}."
     )
     census = f"{len(found.cells):,} cells: {', '.join(f'{n:,} {label}' for label, n in counts.items())}."
     print(census, *notes, method, sep="\n", file=sys.stderr)
 
-    runs = [
-        replace(run, keep=frozenset({"features"}))
-        for run in every_fold(found.cells, len(outputs), split, chosen)
-    ]
-    whole = OwnSplit("all", validation=split.validation)
-    runs.append(replace(runs[0], split=whole, keep=frozenset({"features", "weights"})))
-    trained, heads, arrays = _compute(runs, sizes, workers)
-
-    rows, scores = assessment.held_out(found, trained[:-1], heads[:-1], outputs)
+    scored, arrays = _compute(found, members, len(outputs), split, sizes, workers)
+    rows, scores = assessment.held_out(found, scored, outputs)
     slope, offsets, limits = assessment.fit(rows, scores)
     outcomes = assessment.judge(found, rows, scores)
     settings = {
         "classes": found.names,
-        "recipe": asdict(chosen),
+        "members": {member: asdict(recipe) for member, recipe in members.items()},
+        "pixel_size": {"micrometres": found.cells.dataset.pixel_size, "source": found.scale_source},
         "outputs": outputs,
         "calibration": {"slope": slope, "offsets": offsets.tolist()},
         "limits": asdict(limits),
@@ -93,9 +94,9 @@ def train(
         "training": {"recipe": name, "profile": sizes.name, "cells": counts, "folds": split.folds}
         | {"groups": int(outcomes["group"].nunique()) if found.grouped else None}
         | {"data": found.cells.fingerprint, "release": version("cervix-utils")}
-        | trained[-1].entry.provenance,
+        | scored[0][0].entry.provenance,
     }
-    page = report_page(found, chosen, outcomes, settings, method, notes)
+    page = report_page(found, first, outcomes, settings, method, notes)
     _check_free(folder, overwrite)  # another command may have got there first
     model.save(folder, settings, arrays, page)
     return settings["scores"]  # type: ignore[return-value]
@@ -115,15 +116,17 @@ def _check_free(folder: Path, overwrite: bool) -> None:
         raise CervixError(f"{folder} cannot be written: {error.strerror}.") from error
 
 
-def _recipe(name: str, profile: Profile, found: Collection) -> tuple[Recipe, list[int]]:
-    """The recipe, and the class that each of its network's outputs stands for."""
-    outputs = list(range(found.classes))
-    if name == "paper_b":
-        return profile.paper_b, outputs
-    if list(map(plain, found.names)) == ["normal", "abnormal"]:
-        return profile.paper_a, outputs
-    # Paper A's extra weight on normal cells means nothing for other classes.
-    return replace(profile.paper_a, class_weights=(1, 1) if found.classes == 2 else None), outputs
+def _members(name: str, profile: Profile, found: Collection) -> tuple[dict[str, Recipe], list[int]]:
+    """The recipe of each network, and the class that each of their outputs stands for."""
+    cells, outputs = found.cells, list(range(found.classes))
+    if name == "ours":
+        stretch = min(4, np.clip(len(cells), *USUAL_CELLS) / len(cells))
+        fitted = replace(profile, our_epochs=max(2, round(profile.our_epochs * stretch)))
+        return fitted.ours, cells.merging(len(cells.dataset.classes), found.classes)
+    recipe = profile.paper_a if name == "paper_a" else profile.paper_b
+    if recipe.class_weights and list(map(plain, found.names)) != ["normal", "abnormal"]:
+        recipe = replace(recipe, class_weights=None, balance=1)  # A's weights, less its leaning to "normal"
+    return {name: recipe}, outputs
 
 
 def _warnings(found: Collection, profile: Profile) -> list[str]:
@@ -136,22 +139,33 @@ def _warnings(found: Collection, profile: Profile) -> list[str]:
 
 
 def _compute(
-    runs: list[Run], profile: Profile, workers: int | None
-) -> tuple[list[Result], list[Result], dict[str, np.ndarray]]:
-    """The runs, what is fitted to their features, and all arrays of the last one."""
+    found: Collection,
+    members: dict[str, Recipe],
+    outputs: int,
+    split: OwnSplit,
+    profile: Profile,
+    workers: int | None,
+) -> tuple[list[tuple[Result, Result]], dict[str, np.ndarray]]:
+    """Each fold's runs with what is fitted to their features, and all arrays of the final networks."""
+    whole, features = OwnSplit("all", validation=split.validation), frozenset({"features"})
+    final = [Run(found.cells, outputs, whole, 0, r, keep=features | {"weights"}) for r in members.values()]
+    runs = final + [
+        replace(run, split=split, fold=k, keep=features) for run in final for k in range(split.folds)
+    ]
     with closing(Engine(Store(store_folder()), workers)) as engine:
 
         def results(jobs: Sequence[Job]) -> list[Result]:
             return list(map(Result, jobs, engine.complete(jobs)))
 
-        trained, jobs = results(runs), [Heads(run) for run in runs]
-        if len(runs[0].parts.validation):
+        trained, heads = results(runs), [Heads(run) for run in runs]
+        if split.validation:
             searches = results([Search(run, profile.particles, profile.generations) for run in runs])
-            jobs = [
-                Heads(found.run, tuple(np.flatnonzero(found.table["kept"]).tolist())) for found in searches
-            ]
-        heads = results(jobs)
-        engine.ensure_kept([runs[-1]])
-        engine.ensure_kept([jobs[-1]])
-        weights, fitted = engine.store.kept(runs[-1], "weights"), engine.store.kept(jobs[-1], "heads")
-    return trained, heads, load_file(str(weights)) | load_file(str(fitted))
+            heads = [Heads(one.run, tuple(np.flatnonzero(one.table["kept"]).tolist())) for one in searches]
+        scored, arrays = list(zip(trained, results(heads), strict=True)), dict[str, np.ndarray]()
+        for jobs, what in ((final, "weights"), (heads[: len(final)], "heads")):
+            engine.ensure_kept(jobs)
+            for member, job in zip(members, jobs, strict=True):
+                arrays |= {
+                    f"{member}/{n}": a for n, a in load_file(str(engine.store.kept(job, what))).items()
+                }
+    return scored[len(final) :], arrays

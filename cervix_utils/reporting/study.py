@@ -26,7 +26,8 @@ from cervix_utils.training.catalogue import architecture, pretrained_file
 from cervix_utils.training.engine import Engine
 from cervix_utils.training.jobs import Job
 from cervix_utils.training.profiles import PUBLISHED, Profile, profile_named
-from cervix_utils.training.runs import FromRun, Recipe, Run, every_fold
+from cervix_utils.training.recipes import Recipe
+from cervix_utils.training.runs import FromRun, Run, every_fold
 from cervix_utils.training.store import Entry, Store
 
 Label = TypeVar("Label")

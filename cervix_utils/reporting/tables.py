@@ -66,7 +66,7 @@ def _cell(column: str, value: object) -> str:
         return f"{value:.2g}"
     if column.endswith("loss"):
         return f"{value:.3f}"
-    return f"{value:g}" if "paper" in column else f"{value:.2f}"
+    return f"{value:g}" if re.search("paper(?! [AB])", column) else f"{value:.2f}"
 
 
 def _latex(shown: pd.DataFrame, caption: str) -> str:

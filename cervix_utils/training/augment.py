@@ -1,4 +1,4 @@
-"""torchvision's flips, colour jitter and affine, on a whole batch at once, with a draw for each image."""
+"""Augmentations of a whole batch at once, with a draw for each image. The papers' match torchvision's."""
 
 import math
 
@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cervix_utils.training.runs import AUGMENTATIONS
+from cervix_utils.data.windows import MARGIN
+from cervix_utils.training.recipes import AUGMENTATIONS
 
-DRAWS = 10  # numbers for one image: two flips, four for colour, four for the affine
+DRAWS = 10  # for one image: the flip; vertical flip or focus; four for colour; four for affine or turn
 
 
 def draw(count: int, generator: torch.Generator) -> Tensor:
@@ -23,10 +24,16 @@ def augment(images: Tensor, names: tuple[str, ...], draws: Tensor) -> Tensor:
             chosen = draws[:, column, None, None, None] < AUGMENTATIONS[name]["probability"]
             images = torch.where(chosen, images.flip(axis), images)
     signed = draws * 2 - 1
+    if "turn" in names:
+        side = round(images.shape[-1] / MARGIN)
+        images = _affine(images, signed[:, 6:], side, "bicubic", **AUGMENTATIONS["turn"]).clamp_(0, 1)
     if "colour" in names:
         images = _jitter(images, signed[:, 2:6], **AUGMENTATIONS["colour"])
     if "affine" in names:
-        images = _affine(images, signed[:, 6:], **AUGMENTATIONS["affine"])
+        images = _affine(images, signed[:, 6:], images.shape[-1], "bilinear", **AUGMENTATIONS["affine"])
+    if "focus" in names:
+        blurred = F.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+        images = images.lerp(blurred, AUGMENTATIONS["focus"]["strength"] * signed[:, 1, None, None, None])
     return images
 
 
@@ -58,14 +65,16 @@ def _turn_hue(images: Tensor, turns: Tensor) -> Tensor:
     return torch.addcmul(value, chroma, away.sub_(1).clamp_(0, 1), value=-1)
 
 
-def _affine(images: Tensor, signed: Tensor, degrees: float, shift: float, scale: float) -> Tensor:
-    """Bilinear, black outside the image, and shifted by whole pixels."""
+def _affine(
+    images: Tensor, signed: Tensor, side: int, mode: str, degrees: float, shift: float, scale: float
+) -> Tensor:
+    """The central `side` pixels of the result: black outside the image, and shifted by whole pixels."""
     size = images.shape[-1]
     angle, zoom = math.radians(degrees) * signed[:, 0], 1 + scale * signed[:, 1]
-    dx, dy = ((shift * size * signed[:, 2:]).round() * 2 / size).unbind(1)
+    dx, dy = ((shift * side * signed[:, 2:]).round() * 2 / size).unbind(1)
     cos, sin = angle.cos() / zoom, angle.sin() / zoom
-    steps = (torch.arange(size, device=images.device) * 2 + 1) / size - 1
+    steps = (torch.arange(side, device=images.device) * 2 + 1 + size - side) / size - 1
     x, y = (steps - dx[:, None])[:, None, :], (steps - dy[:, None])[:, :, None]
     cos, sin = cos[:, None, None], sin[:, None, None]
     grid = torch.stack([cos * x + sin * y, cos * y - sin * x], dim=-1)
-    return F.grid_sample(images, grid, align_corners=False)
+    return F.grid_sample(images, grid, mode, align_corners=False)

@@ -14,7 +14,8 @@ from cervix_utils.training.augment import augment, draw
 from cervix_utils.training.devices import precision
 from cervix_utils.training.jobs import Inputs, Output
 from cervix_utils.training.models import Classifier
-from cervix_utils.training.runs import Recipe, Run
+from cervix_utils.training.recipes import Recipe
+from cervix_utils.training.runs import Run
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -47,7 +48,7 @@ class Trainer:
         device = images.device
         self.model, self.recipe, self.images = model.to(device), recipe, images
         self.labels = torch.as_tensor(labels, device=device)
-        weights = recipe.loss_weights(labels)
+        weights = recipe.loss_weights(labels, model.classes)
         self.weights = None if weights is None else torch.tensor(weights, dtype=torch.float32, device=device)
         self.optimiser = torch.optim.AdamW(
             model.parameters(), recipe.rate, weight_decay=recipe.weight_decay, fused=device.type != "meta"
@@ -86,28 +87,29 @@ def start(run: Run, pretrained: Path | None) -> tuple[Classifier, torch.Generato
 
 
 def train(run: Run, inputs: Inputs, device: str) -> Output:
-    """Held-out logits after every epoch. They are NaN from the epoch in which a run diverged."""
+    """Held-out logits after every epoch, or after the last of a cosine schedule. NaN means diverged."""
     recipe, parts, began = run.recipe, run.parts, time.perf_counter()
     model, generator = start(run, inputs.get("pretrained"))
     labels = run.cells.labels(run.classes)[parts.train]
     trainer = Trainer(model, recipe, load_images(inputs["images"], device, parts.train), labels)
     held_out = load_images(inputs["images"], device, parts.test)
 
-    logits = np.full((recipe.epochs, len(held_out), run.classes), np.nan, np.float16)
+    scored = np.arange(recipe.epochs if recipe.cosine else 1, recipe.epochs + 1, dtype=np.int16)
+    logits = np.full((len(scored), len(held_out), run.classes), np.nan, np.float16)
     losses, seconds = [], []
     for epoch in range(recipe.epochs):
         loss = trainer.epoch(epoch, generator).item()
-        scores = apply(model, held_out, recipe.batch)
+        scores = apply(model, held_out, recipe.batch) if epoch + 1 in scored else np.zeros(1)
         seconds.append(round(time.perf_counter() - began, 3))
         if not (np.isfinite(loss) and np.abs(scores).max() <= FLOAT16_MAX):
             break
-        logits[epoch] = scores
+        logits[scored == epoch + 1] = scores
         losses.append(round(loss, 6))
 
     table = pd.DataFrame(
         {
-            "epoch": np.repeat(np.arange(1, recipe.epochs + 1, dtype=np.int16), len(held_out)),
-            "cell": np.tile(parts.test.astype(np.int32), recipe.epochs),
+            "epoch": np.repeat(scored, len(held_out)),
+            "cell": np.tile(parts.test.astype(np.int32), len(scored)),
             **{f"logit_{label}": logits[..., label].ravel() for label in range(run.classes)},
         }
     )

@@ -10,14 +10,14 @@ from safetensors.torch import load_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
-from torchvision.transforms.functional import rgb_to_grayscale
+from torchvision.transforms.functional import center_crop, rgb_to_grayscale
 
 from cervix_utils.training.catalogue import ALEXNET, TOY_CNN, TOY_VIT
-from cervix_utils.training.runs import Recipe
+from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.shortcuts import speed_up
 
 
-def build(name: str, classes: int, size: int, pretrained: Path | None) -> Any:
+def build(name: str, classes: int, size: int, pretrained: Path | None, drop_path: float = 0.0) -> Any:
     """The network with a new head. Without `pretrained`, all its weights are random."""
     model: Any
     if name == ALEXNET:
@@ -31,6 +31,8 @@ def build(name: str, classes: int, size: int, pretrained: Path | None) -> Any:
         model = timm.create_model("test_resnet", num_classes=classes)
     else:
         options: dict[str, Any] = {"img_size": size} if name.startswith(("vit_", "deit")) else {}
+        if drop_path:
+            options["drop_path_rate"] = drop_path
         if pretrained:
             options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
         model = timm.create_model(name, pretrained=bool(pretrained), num_classes=classes, **options)
@@ -48,24 +50,33 @@ class Classifier(nn.Module):
 
     def __init__(self, recipe: Recipe, classes: int, pretrained: Path | None = None) -> None:
         super().__init__()
-        self.network = speed_up(build(recipe.model, classes, recipe.size, pretrained))
-        self.grey = recipe.grey
+        self.network = speed_up(build(recipe.model, classes, recipe.size, pretrained, recipe.drop_path))
+        self.recipe, self.classes = recipe, classes
         own = {} if recipe.imagenet_statistics else getattr(self.network, "pretrained_cfg", {})
         self.register_buffer("mean", torch.tensor(own.get("mean", IMAGENET_DEFAULT_MEAN)).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(own.get("std", IMAGENET_DEFAULT_STD)).view(3, 1, 1))
 
     def normalise(self, images: Tensor) -> Tensor:
-        if self.grey:
+        if self.recipe.window:
+            images = center_crop(images, [self.recipe.size])
+        if self.recipe.grey:
             images = rgb_to_grayscale(images, num_output_channels=3)
+        if self.recipe.standardise:
+            spread, mean = torch.std_mean(images, (2, 3), keepdim=True)
+            images = (images - mean) * (0.18 / (spread + 0.01)) + 0.5  # near a photograph's contrast
         return (images - self.mean).div_(self.deviation)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(self.normalise(images))
+        if self.training or self.recipe.views == 1:
+            return self.network(self.normalise(images))
+        return self.head(self.features(images))
 
-    def features(self, images: Tensor) -> Tensor:
-        """What enters the head."""
-        network = self.network
-        return network.forward_head(network.forward_features(self.normalise(images)), pre_logits=True)
+    def features(self, images: Tensor, views: int | None = None) -> Tensor:
+        """What enters the head, as the mean over the views. The head is linear, so logits are means too."""
+        images, network, count = self.normalise(images), self.network, views or self.recipe.views
+        copies = [(images.flip(3) if (n + n // 4) % 2 else images).rot90(n, (2, 3)) for n in range(count)]
+        found = network.forward_head(network.forward_features(torch.cat(copies)), pre_logits=True)
+        return found.unflatten(0, (count, -1)).mean(dim=0)
 
     def head(self, features: Tensor) -> Tensor:
         return self.network.get_classifier()(features)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cervix_utils.data.windows import Window
 from cervix_utils.errors import CervixError
 from cervix_utils.training.catalogue import (
     ALEXNET,
@@ -16,7 +17,7 @@ from cervix_utils.training.catalogue import (
     VIT_BASE,
     VIT_TINY,
 )
-from cervix_utils.training.runs import Recipe
+from cervix_utils.training.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Profile:
     b_epochs: int
     b_seeds: int
     cnn_seeds: int
+    our_epochs: int = 40
+    split_seeds: int = 3  # of Herlev by cell, in notebook 10
     particles: int = 20
     generations: int = 30
     downloads: tuple[str, ...] = ("herlev", "sipakmed")  # any other data set is used only if it is on disk
@@ -86,6 +89,29 @@ class Profile:
             class_weights=None,
             imagenet_statistics=False,
         )
+
+    @property
+    def ours(self) -> dict[str, Recipe]:
+        """Two networks whose logits are averaged: one sees the stain's colour, and one cannot."""
+        colour = Recipe(
+            model=self.a_model,
+            size=min(self.size, 96),  # more pixels gained nothing
+            epochs=self.our_epochs,
+            batch=32,
+            rate=2e-4,
+            weight_decay=0.05,
+            smoothing=0,
+            warmup_epochs=max(1, round(0.15 * self.our_epochs)),
+            decay=1,
+            cosine=True,
+            augment=("flip", "turn", "colour"),
+            window=Window(19.3, on_nucleus=True, periphery=1),
+            balance=0.5,
+            drop_path=0.1,
+            views=4,
+        )
+        grey = replace(colour, grey=True, standardise=True, augment=(*colour.augment, "focus"))
+        return {"colour": colour, "grey": grey}
 
 
 PAPER = Profile(
@@ -139,6 +165,8 @@ QUICK = replace(
     b_baselines=(RESNET18,),
     b_epochs=3,
     b_seeds=2,
+    our_epochs=6,
+    split_seeds=1,
     generations=10,
     downloads=("herlev",),
 )
@@ -158,6 +186,7 @@ SMOKE = replace(
     cost_size=32,
     b_model=TOY_VIT,
     b_baselines=(TOY_CNN,),
+    our_epochs=2,
     particles=4,
     generations=3,
     downloads=(),

@@ -1,0 +1,81 @@
+"""Waits and memory of `cervix train` and `cervix predict`, on few images and on many."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from common import cells_in, options, report, scratch_engine, seconds, short_model
+from PIL import Image
+
+from cervix_utils.data.cells import Cells
+from cervix_utils.deploy import train
+from cervix_utils.deploy.collect import collect
+from cervix_utils.deploy.folds import checked_split
+from cervix_utils.files import cache_folder
+from cervix_utils.training.profiles import CPU
+
+
+def python(*arguments: object) -> float:
+    """Run Python to its end, and return its peak memory in MB."""
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"Error: {process.args} failed.")
+    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def many(cells: Cells, count: int, folder: Path) -> Path:
+    """Real cells with one pixel changed, so that no two are the same. Ten make a group."""
+    folder.mkdir()
+    images, rows = [cells.image(row) for row in range(len(cells))], ["file,label,group"]
+    for number in range(count):
+        copy, row = divmod(number, len(cells))
+        images[row][0, 0] = *divmod(copy, 256), 0
+        Image.fromarray(images[row]).save(folder / f"{number}.bmp")
+        rows.append(f"{number}.bmp,{cells.manifest['label'][row]},{number // 10}")
+    folder.with_suffix(".csv").write_text("\n".join(rows))
+    return folder
+
+
+def set_up(folder: Path) -> None:
+    """All that `train` does before its first step."""
+    found = collect(folder, folder.with_suffix(".csv"))
+    checked_split(found, CPU.folds, validation=False)
+    CPU.ours["colour"].images_file(found.cells)
+
+
+def main() -> None:
+    parser = options(__doc__)
+    parser.add_argument("--counts", type=int, nargs="+", default=[5000, 50000])
+    given = parser.parse_args()
+    with scratch_engine():
+        herlev, home = cells_in(given.data, "herlev"), cache_folder()
+        model = short_model(herlev, home)
+        train(
+            home / "cells", home / "toy", profile="smoke", folds=2
+        )  # memory grows with images, not networks
+        command = partial(python, "-m", "cervix_utils", "predict")
+        waits = {
+            "import torch and timm": partial(python, "-c", "import torch, timm"),
+            "predict one image": partial(command, model, min(home.glob("cells/*/*"))),
+        }
+        times = np.median([[seconds(work) for work in waits.values()] for _ in range(3)], axis=0)
+        rows = [{"name": name, "value": value, "unit": "s"} for name, value in zip(waits, times, strict=True)]
+        for count in given.counts:
+            folder = many(herlev, count, home / str(count))
+            rows.append(
+                {"name": f"set-up of train, {count}", "value": seconds(partial(set_up, folder)), "unit": "s"}
+            )
+            rows.append(
+                {"name": f"memory of predict, {count}", "value": command(home / "toy", folder), "unit": "MB"}
+            )
+    report(rows, given.csv)
+
+
+if __name__ == "__main__":
+    main()
