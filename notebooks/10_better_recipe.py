@@ -16,7 +16,7 @@
 # **You will learn** to change one thing at a time, to report a recipe on splits that did not choose it, and to
 # test whether a gain comes from where you think it does.
 #
-# **Run time** on two cores: about 4 minutes under `quick`, or 2 without SIPaKMeD.
+# **Run time** on two cores: about 7 minutes under `quick`, or 3 without SIPaKMeD.
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title On Colab, say where the project is. Anywhere else, this cell does nothing.

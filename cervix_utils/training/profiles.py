@@ -153,7 +153,7 @@ QUICK = replace(
     CPU,
     name="quick",
     rank=1,
-    duration="15 to 25 minutes on two cores",
+    duration="20 to 30 minutes on two cores, or less without SIPaKMeD",
     size=32,
     large_size=64,
     folds=3,
