@@ -69,20 +69,20 @@ class Result:
 def outcomes(results: Iterable[Result], classes: int | None = None) -> pd.DataFrame:
     """A row for each scored cell of each seed and fold: label, prediction and the last probabilities.
 
-    Results of the same split, seed and fold are an ensemble: their logits are averaged. With fewer
+    Networks of the same split, seed and fold are an ensemble: their logits are averaged. With fewer
     `classes` than the networks have, the probabilities of the classes that merge are summed.
     """
     ensembles: dict[Hashable, list[Result]] = {}
-    for result in results:
+    for number, result in enumerate(results):
         run = result.run
-        ensembles.setdefault((run.cells.name, run.split, run.seed, run.fold), []).append(result)
+        key = number if "prediction" in result.table else (run.cells.name, run.split, run.seed, run.fold)
+        ensembles.setdefault(key, []).append(result)
     frames = []
     for members in ensembles.values():
         first, run = members[0], members[0].run
         cells, task = getattr(first.job, "target", run.cells), classes or run.classes
         if "prediction" in first.table:
-            (only,) = members
-            frame = outcome_rows(cells, task, only.cells, only.table["prediction"].to_numpy())
+            frame = outcome_rows(cells, task, first.cells, first.table["prediction"].to_numpy())
         else:
             if diverged := [member.run for member in members if member.diverged]:
                 raise CervixError(f"{diverged[0]} diverged, so it has no predictions. Lower its rate.")
