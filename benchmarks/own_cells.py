@@ -1,12 +1,14 @@
 """Waits and memory of `cervix train` and `cervix predict`, on few images and on many."""
 
-import os
-import subprocess
 import sys
+import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
+import psutil
 from common import cells_in, options, report, scratch_engine, seconds, short_model
 from PIL import Image
 
@@ -19,14 +21,16 @@ from cervix_utils.training.profiles import CPU
 
 
 def python(*arguments: object) -> float:
-    """Run Python to its end, and return its peak memory in MB."""
-    process = subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    """Run Python to its end, and return the most memory that it was seen to hold, in MB."""
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=DEVNULL, stderr=DEVNULL)
+    peak = 0
+    while process.poll() is None:  # the system's own count of the peak starts from that of this process
+        with suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.02)
+    if process.returncode:
         raise SystemExit(f"Error: {process.args} failed.")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return peak / 1e6
 
 
 def many(cells: Cells, count: int, folder: Path) -> Path:

@@ -81,7 +81,7 @@ def test_a_model_classifies_new_cells_as_well_as_its_report_says(home, each_mode
     monkeypatch.setattr(torch, "load", None)
     table, scores = predict(each_model, home / "new"), read_json(each_model / "model.json")["scores"]
     right = table["prediction"] == table["file"].str.split("/").str[-2]
-    assert len(table) == 180 and right.mean() > 0.85 and abs(100 * right.mean() - scores["accuracy"]) < 10
+    assert len(table) == 180 and right.mean() > 0.85 and 80 < scores["accuracy"] < 100 * right.mean() + 5
     assert abs(table["confidence"].mean() - right.mean()) < 0.1
     assert np.allclose(table.filter(like="p_").sum(axis=1), 1, atol=1e-4)
     assert table["reason"].str.startswith("unfamiliar").mean() <= 0.05

@@ -36,7 +36,7 @@ def test_a_table_keeps_text_as_text_and_names_what_is_behind_it(tmp_path):
     table = pd.DataFrame({"name": ["<b>_5%&"], "x": [1.234], "x_low": [1.0], "x_high": [2.0], "y": [np.nan]})
     behind = {"profile": "quick", "data": "Herlev", "size": "32", "seeds": "2", "device": "CPU"}
     html, _ = tables.save(tmp_path / "t", table, "A <caption>", behind)
-    assert "&lt;b&gt;_5%&amp;" in html and "<caption>" not in html and "1.23 [1.00," in html
+    assert "&lt;b&gt;_5%&amp;" in html and "<caption>" not in html and "1.23\xa0[1.00," in html
     assert "Profile quick; Herlev; 32 px; 2 seed(s); CPU." in html
     assert r"$<$b$>$\_5\%\&" in (tmp_path / "t.tex").read_text()
     assert pd.read_csv(tmp_path / "t.csv").loc[0, ["name", "x", "size"]].tolist() == ["<b>_5%&", 1.234, 32]

@@ -140,7 +140,7 @@ CPU = replace(
     PAPER,
     name="cpu",
     rank=2,
-    duration="roughly 5 to 14 hours on two cores",
+    duration="roughly 8 to 17 hours on two cores",
     size=96,
     replications=3,
     architecture_epochs=5,
