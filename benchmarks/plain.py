@@ -21,13 +21,13 @@ from cervix_utils.analysis.selection import Search
 from cervix_utils.deploy.model import merge
 from cervix_utils.files import read_json
 from cervix_utils.training.catalogue import pretrained_file
-from cervix_utils.training.devices import accelerators
+from cervix_utils.training.devices import default_device
 from cervix_utils.training.loop import mixed_precision
 from cervix_utils.training.models import Classifier, build
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.runs import Run
 
-DEVICE = torch.device([*accelerators(), "cpu"][0])
+DEVICE = torch.device(default_device())
 TRANSFORMS = {
     "flip": v2.RandomHorizontalFlip(),
     "vertical flip": v2.RandomVerticalFlip(),

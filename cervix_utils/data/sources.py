@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 MAX_FILE_BYTES = 100_000_000
 MAX_ARCHIVE_BYTES = 4_000_000_000  # of the cells read from one archive; nothing is unpacked to disk
@@ -28,6 +28,10 @@ class File:
         if not self.member:
             return list(self.path.parts)
         return [*self.path.with_suffix("").parts, *self.member.replace("\\", "/").split("/")]
+
+    @property
+    def ending(self) -> str:
+        return PurePosixPath(self.parts[-1]).suffix.lower()
 
     @property
     def is_litter(self) -> bool:

@@ -22,18 +22,15 @@ def held_out(
     """Each cell's fold, label, looks and distance, and its scores, as means over the members."""
     frames = []
     for run, head in scored:
-        own = (
-            head.table
-            if "logit_0" in head.table
-            else head.table.merge(run.table.groupby("cell").last(), on="cell")
-        )
-        frames.append(own.filter(regex="cell|distance|logit_").astype(float).assign(fold=run.run.fold))
+        own = head.table
+        if "logit_0" not in own:  # there is no SVM, so the network's own head answers
+            own = own.join(pd.DataFrame(run.logits[-1]).add_prefix("logit_"))
+        frames.append(own.astype(float).assign(fold=run.run.fold))
     rows, cells = pd.concat(frames).groupby("cell").mean().reset_index(), found.cells
     looks = pd.DataFrame(Looks.of(cells.image(index)) for index in range(len(cells)))
     scores = merge(torch.tensor(rows.filter(like="logit_").to_numpy()), outputs).numpy()
-    return rows.astype({"cell": int, "fold": int}).join(looks).assign(
-        label=cells.labels(found.classes)
-    ), scores
+    rows = rows.astype({"cell": int, "fold": int}).join(looks)
+    return rows.assign(label=cells.labels(found.classes)), scores
 
 
 def fit(rows: pd.DataFrame, scores: np.ndarray) -> tuple[float, np.ndarray, Limits]:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -44,8 +44,8 @@ def collect(
         raise CervixError(f"{data} does not exist.")
     data = data.resolve()
     files = [file for file in each_file(data) if not file.is_litter]
-    images = [file for file in files if PurePosixPath(file.parts[-1]).suffix.lower() in ENDINGS]
-    unreadable = [f"{file} ({file.problem})" for file in files if file.problem and file not in images]
+    images = [file for file in files if file.ending in ENDINGS]
+    unreadable = [f"{file} ({file.problem})" for file in files if file.problem and file.ending not in ENDINGS]
     if not images:
         causes = "".join(f"\n  unreadable: {cause}" for cause in unreadable[:10])
         raise CervixError(f"{data} holds no images ({', '.join(sorted(ENDINGS))}).{causes}")

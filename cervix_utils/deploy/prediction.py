@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -22,7 +22,7 @@ from cervix_utils.deploy.model import Model
 from cervix_utils.deploy.referral import MIN_CONFIDENCE, Looks
 from cervix_utils.errors import CervixError, name_some
 from cervix_utils.files import atomic
-from cervix_utils.training.devices import accelerators
+from cervix_utils.training.devices import default_device
 
 COLUMNS = ("file", "prediction", "confidence", "decision", "reason")
 BATCH = 32
@@ -63,7 +63,7 @@ def answers(
     folder = Path(explain).expanduser() if explain else None
     if folder and not overwrite and folder.exists() and any(folder.iterdir()):
         raise CervixError(f"{folder} is not empty. Choose another --explain, or add --overwrite.")
-    device = [*accelerators(), "cpu"][0]
+    device = default_device()
     loaded = Model(Path(model).expanduser(), device)
     scale = loaded.scale_for(pixel_size)
     roots, skipped = _roots(paths), Counter[str]()
@@ -121,17 +121,16 @@ def _images(roots: list[Path], output: Path | None, skipped: Counter[str]) -> It
     """A file that was named is tried whatever its ending. Our own overlays are never taken for cells."""
     for root in roots:
         for file in each_file(root):
-            ending = PurePosixPath(file.parts[-1]).suffix.lower()
             if file.path == root and not file.member:
                 yield file
             elif file.is_litter or (output and _is_overlay(file, output)):
                 continue
             elif recognise(file)[1] == "mask":
                 skipped["mask"] += 1
-            elif ending in ENDINGS or file.problem:
+            elif file.ending in ENDINGS or file.problem:
                 yield file
             else:
-                skipped[ending or "no ending"] += 1
+                skipped[file.ending or "no ending"] += 1
 
 
 def _is_overlay(file: File, output: Path) -> bool:

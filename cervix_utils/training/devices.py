@@ -24,6 +24,10 @@ def accelerators() -> list[str]:
     return ["mps"] if torch.backends.mps.is_available() else []
 
 
+def default_device() -> str:
+    return [*accelerators(), "cpu"][0]
+
+
 def worker_devices(workers: int | None = None) -> list[str]:
     """A device for each worker. By default as many as the cores, the memory and the cards allow."""
     devices = accelerators() or ["cpu"]

@@ -31,9 +31,9 @@ def perform(job: Job, inputs: Inputs, device: str | None) -> Finished:
     """Run one job on one thread, so that its result does not depend on how many workers there are."""
     import torch
 
-    from cervix_utils.training.devices import accelerators, device_name, precision
+    from cervix_utils.training.devices import default_device, device_name, precision
 
-    device = device or [*accelerators(), "cpu"][0]
+    device = device or default_device()
     torch.set_num_threads(1)
     with _ONE_AT_A_TIME, threadpool_limits(1), _reusing_freed_memory():
         if device.startswith("cuda"):
