@@ -21,8 +21,12 @@ REAL_DATA = os.environ.get("CERVIX_DATA")
 TOY = replace(SMOKE.paper_a, epochs=2, batch=16, rate=2e-3)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="let tests/test_cuda.py use the CUDA GPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def sealed(tmp_path_factory):
+def sealed(tmp_path_factory, pytestconfig):
     """No test reaches the network or the user's folders. The mirror is a port of ours that nothing serves."""
     with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -31,7 +35,8 @@ def sealed(tmp_path_factory):
         patch.setenv("CERVIX_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("CERVIX_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("CERVIX_PRECISION", "float32")
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        if not pytestconfig.getoption("gpu"):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setenv("MPLBACKEND", "agg")

@@ -51,7 +51,7 @@ def test_the_tuned_loop_follows_the_plain_one(cells):
     for epoch, _ in enumerate(
         plain.fit(theirs, recipe, same_batches(torch.Generator().manual_seed(1)), labels)
     ):
-        trainer.epoch(epoch, generator)
+        list(trainer.epoch(epoch, generator))
         torch.testing.assert_close(
             tuned(images / 255), theirs(tuned.normalise(images / 255)), atol=1e-4, rtol=0
         )
@@ -86,7 +86,7 @@ def test_a_step_on_another_device_mixes_no_devices(cells, name):
     recipe = replace(SMOKE.ours["grey"], model=name, augment=tuple(AUGMENTATIONS), batch=100)
     images = loop.load_images(recipe.images_file(cells), "meta")
     trainer = loop.Trainer(Classifier(recipe, 2), recipe, images, cells.labels(2))
-    assert trainer.epoch(0, torch.Generator()).device.type == "meta"
+    assert next(trainer.epoch(0, torch.Generator())).is_meta
     assert len(trainer.optimiser.state) == len(list(trainer.model.parameters()))
 
 
@@ -101,14 +101,16 @@ def test_the_paper_profile_fits_one_workers_share_of_a_card(name):
         cells = torch.empty(4049, 3, 224, 224, dtype=torch.uint8)
     trainer = loop.Trainer(model, recipe, cells[: recipe.batch], np.arange(recipe.batch) % 2)
     with PeakMemory() as memory:
-        trainer.epoch(0, torch.Generator())
+        list(trainer.epoch(0, torch.Generator()))
     weights = sum(parameter.nbytes for parameter in model.parameters())
     assert 3 * weights < memory.peak < devices.CARD_MEMORY_PER_WORKER - 3 * weights - 2 * cells.nbytes
 
 
 def test_a_short_run_is_the_start_of_a_long_one(cells):
     short, long = (Run(cells, 2, FOLDS, 0, replace(TOY, epochs=epochs)) for epochs in (3, 5))
-    first, second = (run.compute(run.inputs(), "cpu").table for run in (short, long))
+    first, second = (
+        entry.table for entry, _ in perform([(run, run.inputs()) for run in (short, long)], "cpu")
+    )
     assert first.equals(second[: len(first)])
 
 
@@ -189,7 +191,7 @@ def test_running_out_of_memory_says_what_to_lower(cells, monkeypatch):
 
     monkeypatch.setattr(loop, "train", overflow)
     with pytest.raises(CervixError, match=r"does not fit.*Lower --workers.*batch"):
-        perform(Run(cells, 2, FOLDS, 0, TOY), {}, "cpu")
+        perform([(Run(cells, 2, FOLDS, 0, TOY), {})], "cpu")
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,15 @@ from pathlib import Path
 from distributed import Client, Worker, WorkerPlugin, get_worker
 
 from cervix_utils.errors import CervixError
-from cervix_utils.training.jobs import Inputs, Job
-from cervix_utils.training.worker import Finished, perform
+from cervix_utils.training.jobs import Job
+from cervix_utils.training.worker import Finished, Task, perform
 
 CONNECT_TIMEOUT_S = 15
 
 
 class Cluster:
+    room = 0.0  # we do not know its workers' devices, so each takes one job at a time
+
     def __init__(self, address: str) -> None:
         try:
             self.client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
@@ -28,7 +30,8 @@ class Cluster:
     def slots(self) -> int:
         return max(1, len(self.client.nthreads()))
 
-    def submit(self, job: Job, inputs: Inputs) -> Future[Finished]:
+    def submit(self, tasks: list[Task]) -> Future[list[Finished]]:
+        ((job, inputs),) = tasks
         for path in inputs.values():
             if path not in self.sent:
                 self.sent[path] = name = f"cervix-{uuid.uuid4().hex}{path.suffix}"
@@ -57,6 +60,6 @@ class _Carried(WorkerPlugin):
         Path(worker.local_directory, self.file_name).unlink(missing_ok=True)
 
 
-def _perform(job: Job, names: dict[str, str]) -> Finished:
+def _perform(job: Job, names: dict[str, str]) -> list[Finished]:
     folder = Path(get_worker().local_directory)
-    return perform(job, {role: folder / name for role, name in names.items()}, None)
+    return perform([(job, {role: folder / name for role, name in names.items()})], None)

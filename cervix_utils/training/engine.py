@@ -23,6 +23,9 @@ from cervix_utils.training.store import Entry, Store
 from cervix_utils.training.worker import WHAT_TO_LOWER, Finished
 
 POLL_S = 1.0
+MOST_SIDE_BY_SIDE = 6
+
+Locked = list[tuple[Job, BaseFileLock]]
 
 
 class Engine:
@@ -61,40 +64,48 @@ class Engine:
         return kept and self.store.find(job) is not None
 
     def _compute(self, jobs: list[Job], need_kept: bool) -> None:
-        """Only as many jobs as there are slots are in flight, each under a lock on its key."""
+        """Only the jobs that workers can take at once are in flight, each under a lock on its key."""
         if not jobs:
             return
         self.ensure_kept([job.parent for job in jobs if job.parent])
         executor = self._executor = self._executor or open_executor(self.workers, self.scheduler)
         waiting = deque(sorted(jobs, key=lambda job: -job.cost))
-        running: dict[Future[Finished], tuple[Job, BaseFileLock]] = {}
+        running: dict[Future[list[Finished]], Locked] = {}
         with ExitStack() as cleanup:
             progress = _Progress(jobs, cleanup)
+
+            def take() -> Locked:
+                """The next job and, on a GPU, those that fit beside it."""
+                taken: Locked = []
+                for _ in range(len(waiting)):
+                    memory = waiting[0].memory + sum(job.memory for job, _ in taken)
+                    if taken and (memory > executor.room or len(taken) == MOST_SIDE_BY_SIDE):
+                        break
+                    job = waiting.popleft()
+                    lock = self.store.lock(job)
+                    try:
+                        cleanup.enter_context(lock)
+                    except Timeout:  # another command has it; its result will turn up in the store
+                        waiting.append(job)
+                        continue
+                    if self._is_done(job, need_kept):
+                        lock.release()
+                        progress.advance(job)
+                    else:
+                        taken.append((job, lock))
+                return taken
+
             try:
                 while waiting or running:
-                    slots = 1 if jobs[0].alone else executor.slots()
-                    for _ in range(len(waiting)):
-                        if len(running) >= slots:
-                            break
-                        job = waiting.popleft()
-                        lock = self.store.lock(job)
-                        try:
-                            cleanup.enter_context(lock)
-                        except Timeout:  # another command has it; its result will turn up in the store
-                            waiting.append(job)
-                            continue
-                        if self._is_done(job, need_kept):
-                            lock.release()
-                            progress.advance(job)
-                        else:
-                            running[executor.submit(job, self._inputs(job))] = job, lock
+                    while len(running) < (1 if jobs[0].alone else executor.slots()) and (taken := take()):
+                        running[executor.submit([(job, self._inputs(job)) for job, _ in taken])] = taken
                     if waiting and not running:
                         time.sleep(POLL_S)
                     for future in wait(running, POLL_S, FIRST_COMPLETED).done:
-                        job, lock = running.pop(future)
-                        self._save(job, future)
-                        lock.release()
-                        progress.advance(job)
+                        for number, (job, lock) in enumerate(running.pop(future)):
+                            self._save(job, future, number)
+                            lock.release()
+                            progress.advance(job)
                     progress.bar.refresh()
             except BaseException:
                 self.close()
@@ -106,9 +117,9 @@ class Engine:
             inputs |= {what: path for what in parent.keeps if (path := self.store.kept(parent, what))}
         return inputs
 
-    def _save(self, job: Job, future: Future[Finished]) -> None:
+    def _save(self, job: Job, future: Future[list[Finished]], number: int) -> None:
         try:
-            entry, kept = future.result()
+            entry, kept = future.result()[number]
         except BrokenExecutor as error:
             raise CervixError(
                 f"A worker was killed during {job}, most often for lack of memory. {WHAT_TO_LOWER}"

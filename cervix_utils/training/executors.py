@@ -7,17 +7,19 @@ from typing import Any, Protocol
 from joblib.externals.loky import ProcessPoolExecutor
 
 from cervix_utils.errors import CervixError
-from cervix_utils.training.jobs import Inputs, Job
-from cervix_utils.training.worker import Finished, follow_parent, perform, warm_up
+from cervix_utils.training.worker import Finished, Task, follow_parent, perform, warm_up
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ROOM_ON_A_CARD = 6 * 2**30  # for one worker's jobs: its share of the card, less a margin for our estimates
 
 
 class Executor(Protocol):
-    def slots(self) -> int:
-        """How many jobs can run at once."""
+    room: float  # the memory within which a worker runs several jobs side by side
 
-    def submit(self, job: Job, inputs: Inputs) -> Future[Finished]: ...
+    def slots(self) -> int:
+        """How many workers there are."""
+
+    def submit(self, tasks: list[Task]) -> Future[list[Finished]]: ...
 
     def close(self) -> None:
         """Stop at once, running jobs included."""
@@ -28,7 +30,7 @@ class LocalWorkers:
 
     def __init__(self, workers: int | None = None) -> None:
         self.pools: dict[int, Any] = {}
-        self.running: dict[int, Future[Finished]] = {}
+        self.running: dict[int, Future[list[Finished]]] = {}
         # Workers look for the devices, so that this process never waits for torch. Two load it side by side.
         try:
             asked = [self._pool(slot).submit(warm_up, workers) for slot in range(min(workers or 2, 2))]
@@ -36,14 +38,15 @@ class LocalWorkers:
         except BaseException:
             self.close()
             raise
+        self.room: float = ROOM_ON_A_CARD if self.devices[0].startswith("cuda") else 0
 
     def slots(self) -> int:
         return len(self.devices)
 
-    def submit(self, job: Job, inputs: Inputs) -> Future[Finished]:
+    def submit(self, tasks: list[Task]) -> Future[list[Finished]]:
         self.running = {slot: future for slot, future in self.running.items() if not future.done()}
         slot = next(slot for slot in range(self.slots()) if slot not in self.running)
-        self.running[slot] = self._pool(slot).submit(perform, job, inputs, self.devices[slot])
+        self.running[slot] = self._pool(slot).submit(perform, tasks, self.devices[slot])
         return self.running[slot]
 
     def _pool(self, slot: int) -> Any:

@@ -1,5 +1,7 @@
 """A job is a frozen description of one slow step. Equal descriptions have equal keys and run once."""
 
+import math
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +22,9 @@ class Output:
     kept: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # "weights", "features": local only
 
 
+Steps = Generator[None, None, Output]  # work that pauses after each step, and returns its output
+
+
 class Job:
     """Subclasses are frozen dataclasses. They import torch in `compute` only, which runs in a worker."""
 
@@ -34,7 +39,7 @@ class Job:
         """The files that `compute` reads. An executor carries them to the worker."""
         return {}
 
-    def compute(self, inputs: Inputs, device: str) -> Output:
+    def compute(self, inputs: Inputs, device: str) -> Output | Steps:
         raise NotImplementedError
 
     @property
@@ -55,6 +60,11 @@ class Job:
     def cost(self) -> float:
         """Relative to other jobs of its kind. It orders the work and estimates the time left."""
         return 1.0
+
+    @property
+    def memory(self) -> float:
+        """Roughly the bytes that it needs of a GPU. Jobs that fit one worker's share run side by side."""
+        return math.inf
 
     @cached_property
     def key(self) -> str:

@@ -7,11 +7,11 @@ from cervix_utils.data.cells import Cells
 from cervix_utils.data.splits import Parts, Split
 from cervix_utils.errors import CervixError
 from cervix_utils.files import digest
-from cervix_utils.training.catalogue import architecture, pretrained_file
-from cervix_utils.training.jobs import Inputs, Job, Output
+from cervix_utils.training.catalogue import ARCHITECTURES, architecture, pretrained_file
+from cervix_utils.training.jobs import Inputs, Job, Steps
 from cervix_utils.training.recipes import Recipe
 
-NUMERICS = 1  # part of every run's key: raise it with any change to the loop that changes a result
+NUMERICS = 1  # part of every run's key: raise it with any change to the loop that goes beyond rounding
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,13 @@ class Run(Job):
         work = architecture(self.recipe.model).work * self.recipe.size**2
         return work * self.recipe.epochs * len(self.cells) * share
 
+    @property
+    def memory(self) -> float:
+        if not (known := ARCHITECTURES.get(self.recipe.model)):
+            return super().memory
+        pixels = self.recipe.size**2
+        return known.work * (2e8 + 600 * pixels * self.recipe.batch) + 7 * pixels * len(self.cells)
+
     def describe(self) -> dict[str, Any]:
         return {
             "version": NUMERICS,
@@ -80,7 +87,7 @@ class Run(Job):
             inputs["pretrained"] = pretrained
         return inputs
 
-    def compute(self, inputs: Inputs, device: str) -> Output:
+    def compute(self, inputs: Inputs, device: str) -> Steps:
         from cervix_utils.training.loop import train
 
         return train(self, inputs, device)

@@ -1,12 +1,13 @@
 """What happens inside a worker process, on this machine or on a cluster."""
 
 import ctypes
+import itertools
 import os
 import platform
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
@@ -18,45 +19,56 @@ from joblib.externals.loky import process_executor
 from threadpoolctl import threadpool_limits
 
 from cervix_utils.errors import CervixError
-from cervix_utils.training.jobs import Inputs, Job
+from cervix_utils.training.jobs import Inputs, Job, Output
 from cervix_utils.training.store import Entry
 
+Task = tuple[Job, Inputs]
 Finished = tuple[Entry, dict[str, dict[str, np.ndarray]]]
 
 MEMORY_TO_KEEP = 2.5e9  # bytes that a worker may hold on to between jobs
 _ONE_AT_A_TIME = threading.Lock()  # random generators belong to the process, and Dask workers have threads
 
 
-def perform(job: Job, inputs: Inputs, device: str | None) -> Finished:
-    """Run one job on one thread, so that its result does not depend on how many workers there are."""
+def perform(tasks: Sequence[Task], device: str | None) -> list[Finished]:
+    """Run jobs on one thread, so that their results do not depend on how many workers there are."""
     import torch
 
+    from cervix_utils.training.cuda import side_by_side
     from cervix_utils.training.devices import default_device, device_name, precision
 
     device = device or default_device()
+    setting = {
+        "device": device_name(device),
+        "precision": str(precision(torch.device(device))).removeprefix("torch."),
+    }
+    finished: dict[int, Finished] = {}
+
+    def steps(number: int, job: Job, inputs: Inputs) -> Iterator[None]:
+        began, work = time.perf_counter(), job.compute(inputs, device)
+        output = work if isinstance(work, Output) else (yield from work)
+        provenance = setting | {
+            "seconds": round(time.perf_counter() - began, 3),
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": _versions(),
+        }
+        entry = Entry(job.kind, job.describe(), job.length, output.table, output.notes, provenance)
+        finished[number] = entry, output.kept
+
     torch.set_num_threads(1)
     with _ONE_AT_A_TIME, threadpool_limits(1), _reusing_freed_memory():
-        if device.startswith("cuda"):
-            torch.cuda.set_device(device)
-        began = time.perf_counter()
+        started = [steps(number, *task) for number, task in enumerate(tasks)]
         try:
-            output = job.compute(inputs, device)
+            side_by_side(started, device) if device.startswith("cuda") else list(itertools.chain(*started))
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, MemoryError) or any(
                 s in str(error) for s in ("out of memory", "allocate memory")
             ):
+                job = tasks[0][0]
                 raise CervixError(f"{job} does not fit the memory of {device}. {WHAT_TO_LOWER}") from None
             raise
         finally:
             torch.cuda.empty_cache()
-    provenance = {
-        "device": device_name(device),
-        "precision": str(precision(torch.device(device))).removeprefix("torch."),
-        "seconds": round(time.perf_counter() - began, 3),
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": _versions(),
-    }
-    return Entry(job.kind, job.describe(), job.length, output.table, output.notes, provenance), output.kept
+    return [finished[number] for number in range(len(tasks))]
 
 
 WHAT_TO_LOWER = "Lower --workers first, which changes no result; then the recipe's batch, or its image size."
