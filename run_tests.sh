@@ -3,6 +3,7 @@
 set -euo pipefail
 ROOT="$(cd "$(dirname "$0")" > /dev/null && pwd)"
 EXTRA="test"
+CONSTRAINTS=""
 . "$ROOT/setup_env.sh"
 case "${CERVIX_DATA:-/}" in
     /* | "~"*) ;;

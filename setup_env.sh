@@ -1,6 +1,12 @@
 # Sourced by run_all.sh and run_tests.sh: makes .venv if needed, and installs the project into it.
-# They set ROOT to the project's folder, and EXTRA to an extra of pyproject.toml or to nothing.
+# They set ROOT to the project's folder, EXTRA to an extra of pyproject.toml, and CONSTRAINTS to a file of
+# versions for pip. The last two may be empty.
 VENV="${CERVIX_VENV:-$ROOT/.venv}"
+
+if [ -n "$CONSTRAINTS" ] && [ ! -f "$CONSTRAINTS" ]; then
+    echo "Error: --constraints $CONSTRAINTS is not a file. Those of the published runs are in constraints/." >&2
+    exit 1
+fi
 
 if [ ! -x "$VENV/bin/python" ]; then
     found=""
@@ -20,12 +26,13 @@ if [ ! -x "$VENV/bin/python" ]; then
     fi
 fi
 
-# Install again only when the dependencies or the project's place have changed.
-wanted="$ROOT $(cksum < "$ROOT/pyproject.toml")"
+# Install again only when the dependencies, their versions or the project's place have changed.
+wanted="$ROOT $(cat "$ROOT/pyproject.toml" ${CONSTRAINTS:+"$CONSTRAINTS"} | cksum)"
 marker="$VENV/.installed-${EXTRA:-base}"
 if [ "$(cat "$marker" 2>/dev/null)" != "$wanted" ]; then
     echo "Installing into $VENV. The first time, this takes a few minutes and up to 7 GB." >&2
-    (cd "$ROOT" && "$VENV/bin/python" -m pip install --quiet --editable ".${EXTRA:+[$EXTRA]}") >&2
+    "$VENV/bin/python" -m pip install --quiet ${CONSTRAINTS:+--constraint "$CONSTRAINTS"} \
+        --editable "$ROOT${EXTRA:+[$EXTRA]}" >&2
     echo "$wanted" > "$VENV/.installed-base"
     echo "$wanted" > "$marker"
 fi

@@ -56,6 +56,14 @@ def run(
     ] = False,
     workers: Workers = None,
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to train there.")] = None,
+    constraints: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            help="Package versions to insist on, as in constraints/. run_all.sh installs them.",
+        ),
+    ] = None,
 ) -> None:
     """Train what the store lacks, execute the notebooks, and write report.html."""
     if from_results and profile not in (None, "published"):
@@ -67,8 +75,11 @@ def run(
     settings = {"DATA": data, "OUT": out, "WORKERS": workers, "SCHEDULER": scheduler}
     os.environ.update({f"CERVIX_{name}": str(value) for name, value in settings.items() if value})
 
+    from cervix_utils.reporting.run import check_versions
     from cervix_utils.reporting.run import run as run_notebooks
 
+    if constraints:
+        check_versions(constraints)
     may_fall_back = not (profile or data or publish)
     with _resumable():
         run_notebooks("published" if from_results else profile, only, may_fall_back, publish)

@@ -157,7 +157,7 @@ ablation[f"{colour.views} views"] = trained["colour"]
 ablation["a second, grey network"] = trained["colour"] + trained["grey"]
 
 # %%
-rows, before, gains = {}, None, {}
+rows, before, gains, work = {}, None, {}, {}
 for name, results in ablation.items():
     scored = outcomes(results, 2)
     rows[name] = accuracy(scored).columns("accuracy")
@@ -166,13 +166,13 @@ for name, results in ablation.items():
         rows[name] |= difference(scored, before).columns("step") | accuracy(outcomes(results)).columns(
             "seven"
         )
-    timed = trained["colour"] if "schedule" in name else results
-    rows[name]["seconds_a_fold"], before = sum(result.seconds for result in timed) / folds, scored
+    work[name], before = sum(result.run.cost for result in results), scored
 caption = (
-    "Herlev by cell: two classes, the gain of each step, and seven classes. Percent, with 95% intervals."
+    "Herlev by cell: two classes, the gain of each step, and seven classes, in percent with 95% intervals. "
+    "The cost is the work of training (network × pixels × epochs), as a multiple of paper A's."
 )
 table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("adding")
-table["seconds_a_fold"] = table.pop("seconds_a_fold")
+table["cost"] = pd.Series(work) / work["paper A"]
 study.table("better_ablation", table.loc[list(rows)], caption, ablation)
 figure = plots.intervals(gains, "accuracy less paper A's (points)", line=0)
 study.figure("better_ablation_plot", figure, "The gain so far, after each step. Paired, with 95% intervals.")
@@ -194,7 +194,7 @@ plans = {
 plans["Herlev, B's split"] = herlev, "holdout", study.profile.b_seeds
 if sipakmed:
     plans["SIPaKMeD by parent"] = sipakmed, "parent", 1
-    plans["SIPaKMeD, B's split"] = sipakmed, "holdout", study.profile.cnn_seeds
+    plans["SIPaKMeD, B's split"] = sipakmed, "holdout", study.profile.split_seeds
 jobs = {}
 for plan, (cells, by, seeds) in plans.items():
     every, keep = len(cells.dataset.classes), ["weights"] * (by == "parent")
@@ -240,8 +240,12 @@ scored = {(t, m): outcomes(results[t, m], tasks[t][1]) for t in tasks for m in m
 rows = {task: {} for task in tasks}
 for (task, model), frame in scored.items():
     rows[task] |= accuracy(frame, balanced=task == "transfer").columns(model)
-    if model == "ours" and tasks[task][2]:
-        study.headline(*tasks[task], "ours", frame, results[task, model])
+    cells, classes, split = tasks[task]
+    if model == "paper B":
+        study.headline(cells, classes, "cell", "paper_b", frame, results[task, model])
+        study.finding(f"b_{cells.name}{classes}", accuracy(frame), results[task, model])
+    elif split and (model == "ours" or (model == "paper A" and classes > 2)):  # 05 and 09 have A's other rows
+        study.headline(cells, classes, split, model.lower().replace(" ", "_"), frame, results[task, model])
 table = pd.DataFrame(rows).T.rename_axis("task")
 caption = (
     "Our ensemble, each of its networks alone, and the papers' recipes. Accuracy (for transfer, balanced)."

@@ -59,18 +59,21 @@ import os
 profile = os.environ.get("CERVIX_PROFILE", "quick")  # or "published", "cpu", "paper", "smoke"
 
 # %%
+import matplotlib.pyplot as plt
 import pandas as pd
 
-from cervix_utils.reporting import papers
+from cervix_utils.reporting import papers, plots
 from cervix_utils.reporting.display import say
-from cervix_utils.reporting.execute import records_of_others
+from cervix_utils.reporting.sources import records_of_others
 from cervix_utils.reporting.study import Study
 
 study = Study(profile, "11_scorecard")
 study.cells("herlev")
 study.optional_cells("sipakmed")
 records = records_of_others(study.notebook, profile, study.record["datasets"])
-findings = {claim: found for record in records.values() for claim, found in record["findings"].items()}
+# Where two notebooks measure one thing, the larger profile counts, and then the earlier notebook.
+ranked = sorted(list(records.values())[::-1], key=lambda record: record["profile"]["rank"])
+findings = {claim: found for record in ranked for claim, found in record["findings"].items()}
 behind = pd.Series({name[:2]: record["profile"]["name"] for name, record in records.items()})
 say(
     "Notebooks by profile: "
@@ -123,12 +126,53 @@ say("Not reproduced:\n\n" + "\n".join(lines) if lines else "No claim is refuted 
 # A split by `cell` is the papers' way. The others hold out whole groups, or score another data set.
 
 # %%
-# Where two notebooks give the same row, the earlier has more seeds.
-rows = {key: row for record in reversed(records.values()) for key, row in record["headlines"].items()}
+rows = {key: row for record in ranked for key, row in record["headlines"].items()}
 headline = pd.DataFrame(rows.values()).sort_values(["dataset", "classes", "recipe", "split", "size"])
 study.table(
     "headline", headline, "Accuracy in percent, with 95% intervals. A transfer row names the scored set."
 )
+
+# %% [markdown]
+# In one picture: what each paper reports, what its recipe scores here, and what ours does. Where a paper has
+# no such test, paper A's recipe stands in.
+
+# %%
+reported = {claim["id"]: claim.get("published") for claim in papers.claims()}
+tests = {  # data set, classes, split, the paper's recipe, and its claim
+    "Herlev, 2 classes, by cell": ("herlev", 2, "cell", "paper_a", "a_final"),
+    "Herlev, 2 classes, batches held out": ("herlev", 2, "batch", "paper_a", None),
+    "Herlev, 7 classes, by cell": ("herlev", 7, "cell", "paper_a", None),
+    "SIPaKMeD, 5 classes, by cell": ("sipakmed", 5, "cell", "paper_b", "b_sipakmed5"),
+    "SIPaKMeD, 5 classes, parents held out": ("sipakmed", 5, "parent", "paper_a", None),
+    "SIPaKMeD to Herlev, balanced": ("herlev", 2, "transfer", "paper_a", None),
+}
+largest = headline.sort_values("size", key=lambda sizes: sizes.astype(int))
+largest = {
+    (row["dataset"], row["classes"], row["split"], row["recipe"]): row for _, row in largest.iterrows()
+}
+tests = {name: test for name, test in tests.items() if test[:4] in largest}
+figure, ax = plt.subplots(figsize=(8, 1.2 + 0.45 * len(tests)))
+ax.plot(
+    [reported.get(t[4]) for t in tests.values()],
+    range(len(tests)),
+    "D",
+    color=plots.ORANGE,
+    label="as published",
+)
+for label, colour, shift in (
+    ("the paper's recipe, rerun", plots.BLUE, -0.17),
+    ("our recipe", plots.GREEN, 0.17),
+):
+    for place, (*task, recipe, _) in enumerate(tests.values()):
+        row = largest[*task, recipe if shift < 0 else "ours"]
+        metric = "balanced_accuracy" if "transfer" in task else "accuracy"
+        ax.hlines(place + shift, row[f"{metric}_low"], row[f"{metric}_high"], color=colour)
+        ax.plot(row[metric], place + shift, "o", color=colour, label=None if place else label)
+ax.set_yticks(range(len(tests)), list(tests))
+ax.set(xlabel="accuracy (%), with 95% intervals", ylim=(len(tests) - 0.5, -0.5))
+figure.legend(loc="outside upper right", ncols=3, frameon=False)
+used = pd.DataFrame([largest[*t[:3], recipe] for t in tests.values() for recipe in (t[3], "ours")])
+study.figure("headline_plot", figure, "The main results, each at the largest image size that was run.", used)
 study.finish()
 
 # %% [markdown]

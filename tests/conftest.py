@@ -19,6 +19,12 @@ settings.load_profile("seeded")
 
 REAL_DATA = os.environ.get("CERVIX_DATA")
 TOY = replace(SMOKE.paper_a, epochs=2, batch=16, rate=2e-3)
+PAPERS_ITEMS = [f"tables/a_table{n}_*.csv" for n in range(1, 8)] + [
+    f"tables/b_table{n}_*.tex" for n in range(1, 11)
+]
+PAPERS_ITEMS += [f"figures/a_figure{n}_*.png" for n in range(2, 7)] + [
+    f"figures/b_figure{n}_*.pdf" for n in range(1, 9)
+]
 
 
 def pytest_addoption(parser):
@@ -67,6 +73,14 @@ def engine(workers, tmp_path):
     """Running workers with an empty store."""
     workers.store, workers.computed = Store(tmp_path / "store"), 0
     return workers
+
+
+@pytest.fixture(scope="session")
+def smoke(sealed, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smoke run")
+    ran = cervix("run", "--profile", "smoke", "--out", "out", cwd=folder, CERVIX_STORE="store")
+    assert ran.returncode == 0, ran.stderr
+    return folder
 
 
 def cervix(*arguments, cwd=None, **variables):

@@ -1,4 +1,4 @@
-"""Every notebook under `smoke`, the published results, and the command around them."""
+"""Every notebook under `smoke`, and the command around them."""
 
 import ast
 import os
@@ -8,36 +8,19 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import jupytext
-import nbformat
 import pandas as pd
 import pytest
 import timm
 import torch
-from conftest import TOY, cervix
+from conftest import PAPERS_ITEMS, TOY, cervix
 
 from cervix_utils.data.splits import Split
 from cervix_utils.files import PROJECT, read_json
 from cervix_utils.reporting import papers, publish
-from cervix_utils.reporting.execute import notebooks
 from cervix_utils.reporting.records import read_records
+from cervix_utils.reporting.sources import notebooks
 from cervix_utils.training.models import build
 from cervix_utils.training.store import Store
-
-PAPERS_ITEMS = [f"tables/a_table{n}_*.csv" for n in range(1, 8)] + [
-    f"tables/b_table{n}_*.tex" for n in range(1, 11)
-]
-PAPERS_ITEMS += [f"figures/a_figure{n}_*.png" for n in range(2, 7)] + [
-    f"figures/b_figure{n}_*.pdf" for n in range(1, 9)
-]
-
-
-@pytest.fixture(scope="module")
-def smoke(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("smoke run")
-    ran = cervix("run", "--profile", "smoke", "--out", "out", cwd=folder, CERVIX_STORE="store")
-    assert ran.returncode == 0, ran.stderr
-    return folder
 
 
 def test_smoke_makes_every_item_of_both_papers_and_marks_it_synthetic(smoke):
@@ -76,44 +59,6 @@ def test_publishing_copies_what_is_needed_and_keeps_a_larger_study(smoke, tmp_pa
     index.write_text(larger := index.read_text().replace('"rank": 0', '"rank": 2'))
     publish.publish_results(sources, smoke / "out")
     assert index.read_text() == larger and "kept the published" in capsys.readouterr().out
-
-
-@pytest.fixture(scope="module")
-def rebuilt(tmp_path_factory):
-    """The bare command, when the download fails."""
-    out = tmp_path_factory.mktemp("rebuilt")
-    ran = cervix("run", CERVIX_OUT=out)
-    assert ran.returncode == 0, ran.stderr
-    return out, ran.stdout
-
-
-def test_without_data_the_bare_command_rebuilds_and_says_so(rebuilt):
-    out, said = rebuilt
-    assert said.count("Nothing was trained") == 2 and "--data" in said.splitlines()[-1]
-    page = (out / "report.html").read_text("utf-8")
-    assert page.index("Nothing was trained") < page.index("<h1>")
-    assert [pattern for pattern in PAPERS_ITEMS if not list(out.glob(pattern))] == []
-    findings = {claim for record in read_records(out).values() for claim in record["findings"]}
-    assert findings <= {claim["id"] for claim in papers.claims()}
-
-
-def test_the_committed_tables_follow_from_the_committed_results(rebuilt):
-    committed = sorted((PROJECT / "figures/tables").glob("*.csv"))
-    assert [path.name for path in committed] == sorted(path.name for path in rebuilt[0].glob("tables/*.csv"))
-    for path in committed:
-        pd.testing.assert_frame_equal(
-            pd.read_csv(rebuilt[0] / "tables" / path.name), pd.read_csv(path), atol=0.02, obj=path.name
-        )
-
-
-@pytest.mark.parametrize("source", notebooks(), ids=lambda path: path.stem)
-def test_each_notebook_matches_its_script(source):
-    cells = nbformat.read(source.with_suffix(".ipynb"), 4).cells
-    assert [cell.source for cell in cells] == [cell.source for cell in jupytext.read(source).cells]
-    assert any(cell.get("outputs") for cell in cells)
-    assert not re.search(
-        r"/(home|root|tmp|work|Users)/\w", str([o.get("text") for c in cells for o in c.get("outputs", [])])
-    )
 
 
 def test_the_plain_loop_of_notebook_02_learns(cells, monkeypatch):
@@ -156,3 +101,14 @@ def test_the_wrapper_works_from_any_folder_in_a_path_with_spaces(tmp_path):
     first, second = (subprocess.run(command, cwd=tmp_path, text=True, capture_output=True) for _ in range(2))
     assert "-m|pip|install|" in first.stderr and not second.stderr
     assert first.stdout == second.stdout == "-m|cervix_utils|run|--data|my cells|\n"
+
+    (tmp_path / "my pins").write_text("timm==1.0.15")
+    for option in (["--constraints", "my pins"], ["--constraints=absent"]):
+        ran = subprocess.run(command + option, cwd=tmp_path, text=True, capture_output=True)
+        assert ("|--constraint|my pins|" if "my pins" in option else "absent is not a file") in ran.stderr
+
+
+def test_constraints_that_the_environment_breaks_are_refused(tmp_path):
+    (tmp_path / "pins").write_text(f"# a comment\nnumpy==0.1\ntimm=={timm.__version__}\nabsent==1\n")
+    ran = cervix("run", "--from-results", "--constraints", tmp_path / "pins")
+    assert ran.returncode == 1 and re.search(r"has numpy [\d.]+, not 0.1\. ", ran.stderr)

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cervix_utils.reporting import papers, tables
+from cervix_utils.errors import CervixError
+from cervix_utils.reporting import papers, quotes, tables
 
 FULL = {"profile": "paper", "size": "224", "max_epochs": "15", "models": "ViT-Tiny", "device": "CPU"}
 
@@ -40,3 +41,15 @@ def test_a_table_keeps_text_as_text_and_names_what_is_behind_it(tmp_path):
     assert "Profile quick; Herlev; 32 px; 2 seed(s); CPU." in html
     assert r"$<$b$>$\_5\%\&" in (tmp_path / "t.tex").read_text()
     assert pd.read_csv(tmp_path / "t.csv").loc[0, ["name", "x", "size"]].tolist() == ["<b>_5%&", 1.234, 32]
+
+
+def test_a_quoted_figure_follows_its_table(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "split,size,x,x_low,x_high,profile\ncell,96,1,0,2,a\ncell,224,-1.26,-3,0.5,b\n"
+    )
+    page = '[{}](../figures/tables/t.csv "x: cell; 224") at [{}](figures/tables/t.csv "profile: 224"), 7.0'
+    assert quotes.refreshed(page.format("0.0 (0 to 9.99)", "z"), tmp_path) == page.format(
+        "−1.3 (−3 to 0.50)", "b"
+    )
+    with pytest.raises(CervixError, match="fits 2 rows"):
+        quotes.refreshed('[1](figures/tables/t.csv "x: cell")', tmp_path)

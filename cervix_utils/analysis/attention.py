@@ -37,6 +37,8 @@ class Explain(FromRun):
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise CervixError(f"No method {self.method!r}; choose from {', '.join(METHODS)}.")
+        if self.run.recipe.window:
+            raise CervixError("Maps are measured on whole crops, so the recipe can have no window.")
 
     @property
     def keeps(self) -> frozenset[str]:
@@ -48,7 +50,7 @@ class Explain(FromRun):
     def inputs(self) -> Inputs:
         cells, view = self.run.cells, (self.run.recipe.size, self.run.recipe.crop)
         nuclei = {"nuclei": cells.nuclei_file(*view)} if cells.has_masks else {}
-        return {"images": cells.squares_file(*view), **nuclei}
+        return {"images": self.run.recipe.images_file(cells), **nuclei}
 
     def compute(self, inputs: Inputs, device: str) -> Output:
         from cervix_utils.training.loop import load_images
@@ -94,7 +96,7 @@ class LayerGradients(FromRun):
     kind = "gradients"
 
     def inputs(self) -> Inputs:
-        return {"images": self.run.cells.squares_file(self.run.recipe.size, self.run.recipe.crop)}
+        return {"images": self.run.recipe.images_file(self.run.cells)}
 
     def compute(self, inputs: Inputs, device: str) -> Output:
         from timm.models.vision_transformer import Block

@@ -55,7 +55,8 @@ class Rescore(FromRun):
             image = image.resize((round(image.width * zoom), round(image.height * zoom)))
             return recipe.view(np.asarray(image), cells.dataset.pixel_size / (zoom if self.known else 1))
 
-        return {"images": cells.derived_file(digest([recipe.describe(cells), zoom, self.known]), view)}
+        name = digest([recipe.images_file(cells).name, zoom, self.known])
+        return {"images": cells.derived_file(name, view)}
 
     def compute(self, inputs: Inputs, device: str) -> Output:
         recipe = replace(self.run.recipe, views=self.views)

@@ -1,8 +1,7 @@
-"""Execute the notebooks: through papermill for `cervix run`, and as scripts for the scorecard."""
+"""Execute the notebooks through papermill, for `cervix run`."""
 
 import logging
 import os
-import subprocess
 import sys
 import tempfile
 import threading
@@ -10,7 +9,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import joblib
@@ -19,27 +17,14 @@ from rich.text import Text
 
 from cervix_utils import files
 from cervix_utils.errors import CervixError
-from cervix_utils.reporting.records import published_index, read_records, record_path
+from cervix_utils.reporting.records import read_records
+from cervix_utils.reporting.sources import seal
 from cervix_utils.training.profiles import PUBLISHED
 from cervix_utils.training.store import Store
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 LANES = min(joblib.cpu_count(), 4)
 LOG_EVERY_S = 30  # where there is no terminal to redraw
-
-
-def notebooks(only: str | None = None) -> list[Path]:
-    """All the notebooks, or those in a list such as "04,05"."""
-    every = {path.stem: path for path in sorted((files.PROJECT / "notebooks").glob("[0-9][0-9]_*.py"))}
-    if only is None:
-        return list(every.values())
-    chosen = set()
-    for word in only.replace(",", " ").split() or [only]:
-        matches = [path for name, path in every.items() if Path(word).stem.zfill(2) in (name, name[:2])]
-        if not matches:
-            raise CervixError(f"There is no notebook {word!r}. Choose from {', '.join(every)}.")
-        chosen.update(matches)
-    return sorted(chosen)
 
 
 def execute(sources: list[Path], profile: str, out: Path) -> None:
@@ -55,7 +40,7 @@ def execute(sources: list[Path], profile: str, out: Path) -> None:
 
         def run(source: Path) -> None:
             _papermill(source, profile, out / "notebooks" / f"{source.stem}.ipynb", scratch)
-            computed = _seal(source, profile, out)["computed"]
+            computed = seal(source, profile, out)["computed"]
             console.print(f"{source.stem}: done, {computed or 'no'} jobs computed", markup=False)
 
         # Notebooks that only read the store go side by side. The others train on every core, so take turns.
@@ -141,36 +126,3 @@ def _showing(console: Console, title: str, progress: Path) -> Iterator[None]:
         finally:
             done.set()
             follower.join()
-
-
-def _signature(source: Path, profile: str) -> str:
-    code = [source, *sorted(files.PACKAGE.rglob("*.py"))]
-    places = [str(files.data_folder()), str(files.store_folder())]
-    texts = [path.read_text(encoding="utf-8") for path in code]
-    return files.digest([profile, places, published_index().get(source.stem), texts])
-
-
-def _seal(source: Path, profile: str, out: Path) -> dict[str, Any]:
-    """Mark a record as that of the notebook as it stands on disk, not of one edited in a browser."""
-    path = record_path(out, source.stem)
-    record = files.read_json(path) | {"signature": _signature(source, profile)}
-    files.write_json(path, record)
-    return record
-
-
-def records_of_others(notebook: str, profile: str, datasets: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The record of every other notebook. One that has not run on this code and data is run first."""
-    out = files.out_folder(profile)
-    stored, records = read_records(out), {}
-    for source in (path for path in notebooks() if path.stem != notebook):
-        record = stored.get(source.stem, {})
-        same_data = all(datasets.get(name, used) == used for name, used in record.get("datasets", {}).items())
-        if not same_data or record.get("signature") != _signature(source, profile):
-            print(f"Running {source.stem} first")
-            settings = os.environ | {"CERVIX_PROFILE": profile, "MPLBACKEND": "agg"}
-            ran = subprocess.run([sys.executable, source], env=settings, capture_output=True, text=True)
-            if ran.returncode:
-                raise CervixError(f"{source.stem} stopped:\n{ran.stderr[-2000:]}")
-            record = _seal(source, profile, out)
-        records[source.stem] = record
-    return records

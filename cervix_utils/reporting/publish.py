@@ -1,4 +1,4 @@
-"""Refresh results/, figures/ and the committed notebook outputs from a finished run."""
+"""Refresh results/, figures/, the committed notebook outputs and the quoted figures from a finished run."""
 
 import shutil
 import tempfile
@@ -9,8 +9,10 @@ import nbformat
 
 from cervix_utils import files
 from cervix_utils.errors import CervixError
-from cervix_utils.reporting.execute import execute, notebooks
+from cervix_utils.reporting import quotes
+from cervix_utils.reporting.execute import execute
 from cervix_utils.reporting.records import index_path, published_index, read_records
+from cervix_utils.reporting.sources import notebooks
 from cervix_utils.training.profiles import PUBLISHED
 from cervix_utils.training.store import Store
 
@@ -46,6 +48,8 @@ def publish_outputs() -> None:
         shutil.copytree(out / "tables", figures / "tables", dirs_exist_ok=True)
         for source in sources:
             _pair(source, out / "notebooks" / f"{source.stem}.ipynb")
+    for page in quotes.pages():
+        page.write_text(quotes.refreshed(page.read_text("utf-8"), figures / "tables"), "utf-8")
 
 
 def _pair(source: Path, executed: Path) -> None:

@@ -1,14 +1,18 @@
 """`cervix run`: choose a profile, get what it needs, execute the notebooks, and write the report."""
 
+import re
 import time
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 from cervix_utils import files
 from cervix_utils.data import download
 from cervix_utils.data.datasets import DATASETS
-from cervix_utils.errors import CervixError, Unavailable
-from cervix_utils.reporting.execute import execute, notebooks
+from cervix_utils.errors import CervixError, Unavailable, name_some
+from cervix_utils.reporting.execute import execute
 from cervix_utils.reporting.report import write_report
+from cervix_utils.reporting.sources import notebooks
 from cervix_utils.training.catalogue import pretrained_file
 from cervix_utils.training.profiles import PUBLISHED, Profile, profile_named
 
@@ -45,6 +49,19 @@ def run(name: str | None, only: str | None, may_fall_back: bool, publish: bool) 
             publish_results(sources, out)
         publish_outputs()
     print(f"Done in {(time.monotonic() - began) / 60:.1f} minutes. Open {report}\n{notice}".strip())
+
+
+def check_versions(constraints: Path) -> None:
+    """Refuse packages that are not at their pinned version. A build's label, such as +cpu, is free."""
+    wrong = []
+    for name, wanted in re.findall(r"^([\w.-]+)==([\w.]+)", constraints.read_text("utf-8-sig"), re.MULTILINE):
+        with suppress(metadata.PackageNotFoundError):
+            if (found := metadata.version(name).partition("+")[0]) != wanted:
+                wrong.append(f"{name} {found}, not {wanted}")
+    if wrong:
+        raise CervixError(
+            f"This environment has {name_some(wrong)}. Install with pip's --constraint {constraints}."
+        )
 
 
 def _fitting_profile() -> tuple[Profile, str]:

@@ -184,6 +184,9 @@ class Study:
         self.record["items"][name] = {"caption": caption, "stamp": tables.stamp(behind), "html": html}
 
     def _behind(self, source: Any) -> dict[str, str]:
+        if isinstance(source, pd.DataFrame):  # rows of headline.csv, which each say what is behind them
+            named = source[["profile", "data", "size", "seeds", "device"]].items()
+            return {name: _listed(" and ".join(column).split(" and ")) for name, column in named}
         parts = list(_flatten(self._results if source is None else source))
         results = [part for part in parts if isinstance(part, Result)]
         runs = [result.run for result in results if isinstance(result.job, Run | FromRun)]
@@ -199,7 +202,11 @@ class Study:
             "seeds": [len({run.seed for run in runs})] if runs else [],
             "device": ["{device}, {precision}".format(**result.entry.provenance) for result in results],
         }
-        return {name: " and ".join(map(str, sorted(set(found)))) for name, found in values.items()}
+        return {name: _listed(found) for name, found in values.items()}
+
+
+def _listed(values: list[Any]) -> str:
+    return " and ".join(map(str, sorted(set(values))))
 
 
 def _flatten(source: Any) -> Iterator[Result | Cells]:
