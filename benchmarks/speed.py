@@ -22,9 +22,10 @@ from cervix_utils.training.devices import device_name, precision, worker_devices
 from cervix_utils.training.engine import Engine
 from cervix_utils.training.jobs import Job
 from cervix_utils.training.profiles import CPU
-from cervix_utils.training.runs import Run
+from cervix_utils.training.runs import Run, every_fold
 
 NAMES = ("training", "training_224", "grid", "study_a", "swarm", "gradcam", "predict")
+FULL_SIZE = "final_224"  # over an hour on two cores, so only when asked for
 KINDS, FOLDS = ("flip", "colour", "affine"), Split("cell", 5)
 SIZE = 96 if plain.DEVICE.type == "cpu" else 224  # of the studies, as in the cpu and paper profiles
 FINAL = replace(CPU.paper_a, size=SIZE, epochs=3)  # 1, 2 and 3 epochs stand for the paper's 5, 10 and 15
@@ -102,7 +103,7 @@ def compare(name: str, stages: Stages, engine: Engine, loader_workers: int) -> d
         engine.ensure_kept([job.parent for job in jobs if job.parent])  # both sides start from these
         baseline_s += seconds(partial(baseline, engine, loader_workers, jobs))
         ours_s += seconds(partial(engine.complete, jobs))
-    print(f"{name}: {baseline_s / ours_s:.2f}x", flush=True)
+    print(f"{name}: {baseline_s:.1f} s against {ours_s:.1f} s", flush=True)
     return {"name": name, "baseline_s": baseline_s, "ours_s": ours_s, "ratio": baseline_s / ours_s}
 
 
@@ -124,7 +125,7 @@ def warm_up(engine: Engine, herlev: Cells) -> tuple[int, float]:
 
 def main() -> None:
     parser = options(__doc__)
-    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--only", nargs="+", choices=(*NAMES, FULL_SIZE), default=NAMES)
     parser.add_argument("--cells", type=int, help="Herlev cells in a study; default: what fits the time")
     given = parser.parse_args()
     if given.cells is not None and given.cells < UNIT:
@@ -144,6 +145,7 @@ def main() -> None:
             "training_224": lambda: training(sample(herlev, max(UNIT, count // 2)), 224),
             "grid": lambda: [grid(cells, 0) + grid(cells, 1)],
             "study_a": lambda: study_a(cells),
+            FULL_SIZE: lambda: [every_fold(herlev, 2, FOLDS, CPU.paper_a_large)],
             "swarm": lambda: swarm(herlev, sipakmed),
             "gradcam": lambda: gradcam(sample(herlev, 2 * count)),
         }

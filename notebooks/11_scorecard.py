@@ -72,7 +72,7 @@ study.cells("herlev")
 study.optional_cells("sipakmed")
 records = records_of_others(study.notebook, profile, study.record["datasets"])
 # Where two notebooks measure one thing, the larger profile counts, and then the earlier notebook.
-ranked = sorted(list(records.values())[::-1], key=lambda record: record["profile"]["rank"])
+ranked = sorted(records.values(), key=lambda record: -record["profile"]["rank"])[::-1]
 findings = {claim: found for record in ranked for claim, found in record["findings"].items()}
 behind = pd.Series({name[:2]: record["profile"]["name"] for name, record in records.items()})
 say(
