@@ -15,7 +15,7 @@ from cervix_utils.data.cells import Cells
 from cervix_utils.files import atomic
 
 PALETTE = sns.color_palette("colorblind").as_hex()
-BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = PALETTE
+BLUE, ORANGE, GREEN, RED = PALETTE[:4]
 CLASS_COLOURS = {"normal": BLUE, "benign": GREEN, "abnormal": RED}
 
 Picture = tuple[np.ndarray, str] | tuple[np.ndarray, str, np.ndarray]  # pixels, title and, if any, a heat map
