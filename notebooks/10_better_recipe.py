@@ -155,6 +155,7 @@ ablation = {name: trained[name] for name in jobs}
 ablation |= study.compute({"a longer, cosine schedule": [Rescore(run, views=1) for run in final["colour"]]})
 ablation[f"{colour.views} views"] = trained["colour"]
 ablation["a second, grey network"] = trained["colour"] + trained["grey"]
+ablation["a third, on the whole crop"] = [result for name in ours for result in trained[name]]
 
 # %%
 rows, before, gains, work = {}, None, {}, {}
@@ -234,8 +235,8 @@ tasks = {  # the scored set, its classes, and the split's name in headline.csv
     "transfer": (herlev, 2, "transfer"),
 }
 tasks = {task: about for task, about in tasks.items() if (task, "colour") in results}
-results |= {(task, "ours"): results[task, "colour"] + results[task, "grey"] for task in tasks}
-models = ["ours", "colour", "grey", "paper A", "paper B"]
+results |= {(task, "ours"): [r for name in ours for r in results[task, name]] for task in tasks}
+models = ["ours", *ours, "paper A", "paper B"]
 scored = {(t, m): outcomes(results[t, m], tasks[t][1]) for t in tasks for m in models if (t, m) in results}
 rows = {task: {} for task in tasks}
 for (task, model), frame in scored.items():
@@ -306,9 +307,9 @@ say(
 
 # %%
 cases = [(zoom, known) for zoom in (0.5, 2.0) for known in (False, True)]
-both = final["colour"] + final["grey"]
+both = [run for name in ours for run in final[name]]
 resized = study.compute({case: [Rescore(run, colour.views, *case) for run in both] for case in cases})
-usual, rows = outcomes(ablation["a second, grey network"], 2), []
+usual, rows = outcomes(ablation["a third, on the whole crop"], 2), []
 for (zoom, known), found in resized.items():
     row = {"magnification": f"× {zoom:g}", "pixel_size": "given" if known else "not given"}
     frame = outcomes(found, 2)

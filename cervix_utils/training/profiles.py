@@ -111,7 +111,9 @@ class Profile:
             views=4,
         )
         grey = replace(colour, grey=True, standardise=True, augment=(*colour.augment, "focus"))
-        return {"colour": colour, "grey": grey}
+        flips = ("flip", "vertical flip", "colour", "affine")
+        whole = replace(colour, window=None, size=min(self.size, 96) * 4 // 3 // 16 * 16, augment=flips)
+        return {"colour": colour, "grey": grey, "whole": whole}
 
 
 PAPER = Profile(
