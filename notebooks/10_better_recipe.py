@@ -195,7 +195,7 @@ plans = {
 plans["Herlev, B's split"] = herlev, "holdout", study.profile.b_seeds
 if sipakmed:
     plans["SIPaKMeD by parent"] = sipakmed, "parent", 1
-    plans["SIPaKMeD, B's split"] = sipakmed, "holdout", study.profile.split_seeds
+    plans["SIPaKMeD, B's split"] = sipakmed, "holdout", 1
 jobs = {}
 for plan, (cells, by, seeds) in plans.items():
     every, keep = len(cells.dataset.classes), ["weights"] * (by == "parent")
