@@ -50,7 +50,8 @@ def set_up(folder: Path) -> None:
     """All that `train` does before its first step."""
     found = collect(folder, folder.with_suffix(".csv"))
     checked_split(found, CPU.folds, validation=False)
-    CPU.ours["colour"].images_file(found.cells)
+    for recipe in CPU.ours.values():
+        recipe.images_file(found.cells)
 
 
 def main() -> None:

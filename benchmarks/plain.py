@@ -131,12 +131,15 @@ def classify(folder: Path, files: list[Path]) -> np.ndarray:
         members.append(member.to(DEVICE).eval())
     rows, calibration = [], settings["calibration"]
     for file in files:
-        pixels = recipe.view(
-            np.asarray(Image.open(file).convert("RGB")), settings["pixel_size"]["micrometres"]
-        )
-        image = torch.tensor(pixels).permute(2, 0, 1)[None].to(DEVICE) / 255
+        pixels, scale = np.asarray(Image.open(file).convert("RGB")), settings["pixel_size"]["micrometres"]
+        recipes = {member.recipe.window: member.recipe for member in members}
+        images = {
+            window: torch.tensor(recipe.view(pixels, scale)).permute(2, 0, 1)[None].to(DEVICE) / 255
+            for window, recipe in recipes.items()
+        }
         with torch.no_grad():
-            logits = merge(torch.stack([member(image) for member in members]).mean(0), settings["outputs"])
+            logits = torch.stack([member(images[member.recipe.window]) for member in members]).mean(0)
+        logits = merge(logits, settings["outputs"])
         rows.append(
             (calibration["slope"] * logits[0].cpu() + torch.tensor(calibration["offsets"])).softmax(0)
         )

@@ -9,14 +9,15 @@
 # %% [markdown]
 # # 10 · A better recipe
 #
-# Both papers stretch every crop to one size. That throws away the size of the nucleus, which is the first thing
-# that a cytologist looks at. Notebook 09 also found a model that leans on the stain. We mend both, with the same
-# small ViT, and with nothing but a plain image at prediction time. `cervix train` uses this recipe.
+# Both papers stretch every crop to one size, which hides the size of the nucleus: the first thing that a
+# cytologist looks at. Notebook 09 also found a model that leans on the stain. So we give the same small ViT three
+# views of a cell, train it for longer, and average the answers. It needs nothing but a plain image at prediction
+# time, and `cervix train` uses this recipe.
 #
 # **You will learn** to change one thing at a time, to report a recipe on splits that did not choose it, and to
 # test whether a gain comes from where you think it does.
 #
-# **Run time** on two cores: about 7 minutes under `quick`, or 3 without SIPaKMeD.
+# **Run time** on two cores: about 9 minutes under `quick`, or 4 without SIPaKMeD.
 
 # %% cellView="form" jupyter={"source_hidden": true}
 # @title On Colab, say where the project is. Anywhere else, this cell does nothing.
@@ -87,19 +88,20 @@ colour, window = ours["colour"], ours["colour"].window
 # %% [markdown]
 # ## What the model sees
 # We find the nucleus as the darkest blob near the crop's middle, and cut a window around it at a fixed scale.
-# The scale shrinks towards the window's edge, like a fisheye lens, so that most of the cell still fits.
+# The scale shrinks towards the window's edge, like a fisheye lens, so that most of the cell still fits. Two of our
+# networks see this window. The third sees the whole crop, stretched as in paper A.
 
 
 # %%
 def views():
     examples = herlev.manifest.groupby("label", sort=False).nth(3)["label"].items()
     cells = [(herlev.image(index), label.replace("_", " ")) for index, label in examples]
-    recipes = {"paper A": paper_a, "ours": colour}
+    recipes = {"the whole crop": ours["whole"], "the window": colour}
     scale = herlev.dataset.pixel_size
     return {name: [(r.view(pixels, scale), label) for pixels, label in cells] for name, r in recipes.items()}
 
 
-caption = "One cell of each class. Only in our view can their nuclei be compared in size."
+caption = "One cell of each class. Only in the window can their nuclei be compared in size."
 study.figure("better_views", plots.gallery(herlev, views), caption, herlev)
 
 # %% [markdown]
@@ -122,7 +124,7 @@ if sipakmed:
 # cells**, so these figures may still be a little high.
 #
 # Each row adds one step. From the second on, the network learns all seven classes, and we sum its probabilities
-# to two.
+# to two. The window also has fewer pixels than paper A's image where that has 224, as the cost shows.
 
 # %%
 changes = {
@@ -179,9 +181,10 @@ figure = plots.intervals(gains, "accuracy less paper A's (points)", line=0)
 study.figure("better_ablation_plot", figure, "The gain so far, after each step. Paired, with 95% intervals.")
 
 # %% [markdown]
-# The grey network sees no colour, and each image at the same brightness and contrast. It trains on
-# blurred and sharpened copies too. A split by cell cannot
-# show what it is for, as there the stain gives the slide away. Watch it when whole batches are held out.
+# The grey network sees no colour, and each image at the same brightness and contrast. It trains on blurred and
+# sharpened copies too. A split by cell cannot show what it is for, as there the stain gives the slide away. Watch
+# it when whole batches are held out. The third network has the others' schedule, with flips, jitter and paper A's
+# affine transforms in place of the turns.
 #
 # ## Against both papers
 # One recipe serves both data sets. Only the pixel size differs. For transfer, SIPaKMeD's models score all of
@@ -198,8 +201,8 @@ if sipakmed:
     plans["SIPaKMeD, B's split"] = sipakmed, "holdout", 1
 jobs = {}
 for plan, (cells, by, seeds) in plans.items():
-    every, keep = len(cells.dataset.classes), ["weights"] * (by == "parent")
-    jobs |= {(plan, name): runs(cells, every, by, recipe, seeds, keep) for name, recipe in ours.items()}
+    finest, keep = len(cells.dataset.classes), ["weights"] * (by == "parent")
+    jobs |= {(plan, name): runs(cells, finest, by, recipe, seeds, keep) for name, recipe in ours.items()}
     classes, recipe = (2, paper_a) if cells is herlev else (5, replace(paper_a, class_weights=None))
     jobs[plan, "paper A"] = runs(cells, classes, by, recipe, seeds, keep)
     if by == "holdout":
@@ -275,6 +278,12 @@ say(
     f"{by_batch['colour']:.1f}% and {by_batch['grey']:.1f}%. What colour gains by cell and loses by batch is "
     "knowledge of the slide, not of the disease."
 )
+window_gain = difference(scored["Herlev by cell", "colour"], scored["Herlev by cell", "whole"])
+say(
+    f"With the same training, the window is {window_gain.sign('better than', 'worse than', 'no better than')} "
+    f"the whole crop by cell: {window_gain} points. Together they score {by_cell['ours']:.1f}%, against "
+    f"{by_cell[list(ours)].max():.1f}% for the best single network."
+)
 
 # %% [markdown]
 # ## Is it the nucleus, or the padding?
@@ -298,7 +307,8 @@ gain = difference(checked["random borders"], checked["paper A"])
 say(
     f"The outline alone scores {accuracy(checked['the outline only']).value:.1f}%, where always answering "
     f'"abnormal" scores {100 * herlev.labels(2).mean():.1f}%. With random borders, the gain over paper A is '
-    f"{gain}: it {gain.sign('does not need', 'depends on', 'may depend on')} the padding."
+    f"{gain}: the colour network's gain {gain.sign('does not need', 'depends on', 'may depend on')} the padding. "
+    "The third network sees none."
 )
 
 # %% [markdown]
@@ -307,8 +317,8 @@ say(
 
 # %%
 cases = [(zoom, known) for zoom in (0.5, 2.0) for known in (False, True)]
-both = [run for name in ours for run in final[name]]
-resized = study.compute({case: [Rescore(run, colour.views, *case) for run in both] for case in cases})
+every = [run for name in ours for run in final[name]]
+resized = study.compute({case: [Rescore(run, colour.views, *case) for run in every] for case in cases})
 usual, rows = outcomes(ablation["a third, on the whole crop"], 2), []
 for (zoom, known), found in resized.items():
     row = {"magnification": f"× {zoom:g}", "pixel_size": "given" if known else "not given"}

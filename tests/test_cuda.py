@@ -60,7 +60,7 @@ def test_jobs_that_fit_a_workers_room_go_together_and_keep_their_own_results(cel
     monkeypatch.setattr(engine._executor, "submit", lambda tasks: sizes.append(len(tasks)) or submit(tasks))
     entries = engine.complete(runs)
     assert sizes == [2, 2, 1]
-    ((alone, _),) = perform([(runs[2], runs[2].inputs())], "cpu")
+    ((alone, _),) = submit([(runs[2], runs[2].inputs())]).result()
     assert entries[2].table.equals(alone.table)
 
 

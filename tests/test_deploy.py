@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -225,7 +226,7 @@ def test_nothing_is_overwritten_unasked(home, model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda settings: settings.update(format=2), "has format 2"),
+        (lambda settings: settings.update(format=3), "has format 3"),
         (lambda settings: settings.update(weights_sha256="0"), "checksum is wrong"),
         (lambda settings: settings.pop("limits"), "is damaged"),
         (lambda settings: settings["classes"].pop(), "do not match"),
@@ -238,6 +239,22 @@ def test_a_changed_model_is_refused(home, model, tmp_path, change, cause):
     (tmp_path / "copy/model.json").write_text(json.dumps(settings))
     with pytest.raises(CervixError, match=cause):
         predict(tmp_path / "copy", home / "new")
+
+
+def test_a_model_of_format_1_opens(home, model, tmp_path):
+    """Its two networks, described as release 0.2.0 wrote them."""
+    colour = {"model": "toy_vit", "size": 32, "epochs": 20, "batch": 32, "rate": 0.003, "weight_decay": 0.05}
+    colour |= {"smoothing": 0.0, "warmup_epochs": 3, "decay": 1.0, "augment": ["flip", "colour", "turn"]}
+    colour |= {"class_weights": None, "crop": 1.0, "imagenet_statistics": False, "balance": 0.5}
+    colour |= {"window": {"width": 19.3, "on_nucleus": True, "periphery": 1.0, "border": "own"}}
+    colour |= {"grey": False, "standardise": False, "drop_path": 0.1, "cosine": True, "views": 4}
+    grey = colour | {"grey": True, "standardise": True, "augment": ["flip", "colour", "turn", "focus"]}
+    settings = read_json(shutil.copytree(model, tmp_path / "old") / "model.json")
+    settings |= {"format": 1, "members": {"colour": colour, "grey": grey}}
+    (tmp_path / "old/model.json").write_text(json.dumps(settings))
+    table = predict(tmp_path / "old", home / "new", explain=tmp_path / "maps")
+    assert (table["prediction"] == table["file"].map(lambda file: Path(file).parent.name)).mean() > 0.8
+    assert Image.open(tmp_path / "maps/overlay-000001.png").size == (448, 224)
 
 
 def test_the_guide_runs(tmp_path):

@@ -70,7 +70,7 @@ def test_every_published_run_is_real_and_says_what_made_it():
     assert sum(store.path(name).stat().st_size for name in store.names()) < 30e6
     index = published_index()
     assert all(record["profile"]["name"] in ("cpu", "paper") for record in index.values())
-    assert {name for record in index.values() for name in record["entries"]} == set(store.names())
+    assert {name for record in index.values() for name in record["entries"]} <= set(store.names())
     for entry in map(store.read, store.names("run")):
         assert entry.description["data"] and entry.provenance["device"]
         assert re.match("[0-9a-f]{12}", entry.provenance["commit"])

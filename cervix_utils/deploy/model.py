@@ -1,6 +1,7 @@
 """A model folder: how it is written and opened, and how it scores images. docs/models.md gives the format."""
 
 import hashlib
+from collections.abc import Hashable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from cervix_utils.files import atomic, read_json, write_json
 from cervix_utils.training.models import assemble
 from cervix_utils.training.recipes import Recipe
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the special case in which all members see one picture
 SETTINGS, WEIGHTS, REPORT = "model.json", "weights.safetensors", "report.html"
 
 
@@ -71,9 +72,9 @@ class Model:
             raise CervixError(f"{folder / SETTINGS} is damaged ({error!r:.300}).") from error
 
     def _open(self, settings: dict[str, Any], folder: Path, device: str) -> None:
-        if settings["format"] != FORMAT:
+        if settings["format"] not in range(1, FORMAT + 1):
             raise CervixError(
-                f"{folder} has format {settings['format']}; this release reads {FORMAT}. Upgrade it."
+                f"{folder} has format {settings['format']}; this release reads up to {FORMAT}. Upgrade it."
             )
         weights = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != settings["weights_sha256"]:
@@ -86,16 +87,25 @@ class Model:
             raise ValueError("its classes, outputs and offsets do not match")
         self.pixel_size = float(settings["pixel_size"]["micrometres"])
         self.scale_source: str = settings["pixel_size"]["source"]
-        tensors, self.members = safetensors.torch.load(weights), []
-        for member, recipe in settings["members"].items():
+        tensors = safetensors.torch.load(weights)
+        by_view: dict[Hashable, list[Member]] = {}
+        for member, values in settings["members"].items():
             prefix = f"{member}/"
             own = {
                 name.removeprefix(prefix): t.to(device)
                 for name, t in tensors.items()
                 if name.startswith(prefix)
             }
-            self.members.append(Member(Recipe.from_json(recipe), self.outputs, own))
-        self.recipe = self.members[0].classifier.recipe  # all members see the same picture
+            recipe = Recipe.from_json(values)
+            view = recipe.window, recipe.size, recipe.crop
+            by_view.setdefault(view, []).append(Member(recipe, self.outputs, own))
+        if not by_view:
+            raise ValueError("it has no members")
+        self.teams = list(by_view.values())  # the members of a team see the same picture
+
+    def views(self, pixels: np.ndarray, pixel_size: float) -> list[np.ndarray]:
+        """A cell as each team sees it."""
+        return [team[0].classifier.recipe.view(pixels, pixel_size) for team in self.teams]
 
     def scale_for(self, pixel_size: float | None) -> float:
         """The pixel size at which to read new images."""
@@ -113,9 +123,13 @@ class Model:
         return pixel_size or self.pixel_size
 
     @torch.inference_mode()
-    def assess(self, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """For images in bytes: the calibrated probabilities, and the distance from the training cells."""
-        found = [(member, member.classifier.features(images / 255)) for member in self.members]
+    def assess(self, views: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
+        """From each team's images, in bytes: the probabilities, and the distance from the training cells."""
+        found = [
+            (member, member.classifier.features(images / 255))
+            for team, images in zip(self.teams, views, strict=True)
+            for member in team
+        ]
         scores = torch.stack([member.scores(features) for member, features in found]).mean(dim=0)
         distance = torch.stack([distances(features, member.heads) for member, features in found]).mean(dim=0)
         probabilities = (self.slope * merge(scores, self.outputs) + self.offsets).softmax(dim=1)

@@ -91,11 +91,8 @@ def answers(
             rows = [dict.fromkeys(columns) | row for row, _ in batch]
             readable = [(row, seen) for row, (_, seen) in zip(rows, batch, strict=True) if seen]
             if readable:
-                images = (
-                    torch.from_numpy(np.stack([seen[0] for _, seen in readable]))
-                    .permute(0, 3, 1, 2)
-                    .to(device)
-                )
+                by_team = zip(*(seen[0] for _, seen in readable), strict=True)
+                images = [torch.from_numpy(np.stack(one)).permute(0, 3, 1, 2).to(device) for one in by_team]
                 for (row, seen), scores, distance in zip(readable, *loaded.assess(images), strict=True):
                     row |= _decide(loaded, seen[1], scores, distance, min_confidence)
                 if folder:
@@ -139,13 +136,13 @@ def _is_overlay(file: File, output: Path) -> bool:
 
 def _prepare(
     model: Model, scale: float, file: File, content: bytes | Exception
-) -> tuple[Answer, tuple[np.ndarray, Looks] | None]:
+) -> tuple[Answer, tuple[list[np.ndarray], Looks] | None]:
     row = {"file": str(file).encode(errors="backslashreplace").decode()}
     try:
         pixels, _ = decode(content)
     except ValueError as error:
         return row | {"decision": "unreadable", "reason": str(error)}, None
-    return row, (model.recipe.view(pixels, scale), Looks.of(pixels, model.pixel_size / scale))
+    return row, (model.views(pixels, scale), Looks.of(pixels, model.pixel_size / scale))
 
 
 def _decide(

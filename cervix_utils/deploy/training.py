@@ -71,9 +71,10 @@ def train(
     members, outputs = _members(name, sizes, found)
     first, notes = next(iter(members.values())), _warnings(found, sizes) + found.notes
     counts = dict(zip(found.names, np.bincount(found.cells.labels(found.classes)).tolist(), strict=True))
+    sides = " and ".join(map(str, sorted({recipe.size for recipe in members.values()})))
     method = (
         f"Recipe {name}, profile {sizes.name}: {len(members)} × {architecture(first.model).title} "
-        f"at {first.size} px for {first.epochs} epochs, "
+        f"at {sides} px for {first.epochs} epochs, "
         f"with {split.folds} folds by {'group' if found.grouped else 'cell'}."
     )
     census = f"{len(found.cells):,} cells: {', '.join(f'{n:,} {label}' for label, n in counts.items())}."

@@ -92,7 +92,7 @@ class Profile:
 
     @property
     def ours(self) -> dict[str, Recipe]:
-        """Two networks whose logits are averaged: one sees the stain's colour, and one cannot."""
+        """Three networks whose logits are averaged: two on the nucleus, and one on the whole crop."""
         colour = Recipe(
             model=self.a_model,
             size=min(self.size, 96),  # more pixels gained nothing
@@ -112,14 +112,14 @@ class Profile:
         )
         grey = replace(colour, grey=True, standardise=True, augment=(*colour.augment, "focus"))
         flips = ("flip", "vertical flip", "colour", "affine")
-        whole = replace(colour, window=None, size=min(self.size, 96) * 4 // 3 // 16 * 16, augment=flips)
+        whole = replace(colour, window=None, size=128 if self.size >= 96 else self.size, augment=flips)
         return {"colour": colour, "grey": grey, "whole": whole}
 
 
 PAPER = Profile(
     name="paper",
     rank=3,
-    duration="hours on one GPU (not yet measured), and weeks without one",
+    duration="about an hour on an H100, longer on a smaller GPU, and weeks without one",
     size=224,
     large_size=224,
     large_epochs=15,
@@ -142,7 +142,7 @@ CPU = replace(
     PAPER,
     name="cpu",
     rank=2,
-    duration="roughly 8 to 17 hours on two cores",
+    duration="about 16 hours on two cores",
     size=96,
     replications=3,
     architecture_epochs=5,
