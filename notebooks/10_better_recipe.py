@@ -248,7 +248,7 @@ for (task, model), frame in scored.items():
     if model == "paper B":
         study.headline(cells, classes, "cell", "paper_b", frame, results[task, model])
         study.finding(f"b_{cells.name}{classes}", accuracy(frame), results[task, model])
-    elif split and (model == "ours" or (model == "paper A" and classes > 2)):  # 05 and 09 have A's other rows
+    elif split and model in ("ours", "paper A"):
         study.headline(cells, classes, split, model.lower().replace(" ", "_"), frame, results[task, model])
 table = pd.DataFrame(rows).T.rename_axis("task")
 caption = (

@@ -146,7 +146,7 @@ tests = {  # data set, classes, split, the paper's recipe, and its claim
     "SIPaKMeD, 5 classes, parents held out": ("sipakmed", 5, "parent", "paper_a", None),
     "SIPaKMeD to Herlev, balanced": ("herlev", 2, "transfer", "paper_a", None),
 }
-largest = headline.sort_values("size", key=lambda sizes: sizes.astype(int))
+largest = headline.sort_values("size", key=lambda sizes: sizes.str.split().str[-1].astype(int))
 largest = {
     (row["dataset"], row["classes"], row["split"], row["recipe"]): row for _, row in largest.iterrows()
 }

@@ -119,7 +119,7 @@ class Profile:
 PAPER = Profile(
     name="paper",
     rank=3,
-    duration="about an hour on an H100, longer on a smaller GPU, and weeks without one",
+    duration="an estimated hour on an H100, and weeks without a GPU",
     size=224,
     large_size=224,
     large_epochs=15,
@@ -142,7 +142,7 @@ CPU = replace(
     PAPER,
     name="cpu",
     rank=2,
-    duration="about 16 hours on two cores",
+    duration="an estimated 17 hours on two cores",
     size=96,
     replications=3,
     architecture_epochs=5,
