@@ -251,6 +251,7 @@ for (task, model), frame in scored.items():
     elif split and model in ("ours", "paper A"):
         study.headline(cells, classes, split, model.lower().replace(" ", "_"), frame, results[task, model])
 table = pd.DataFrame(rows).T.rename_axis("task")
+table["splits"] = [scored[task, "ours"]["seed"].nunique() for task in tasks]
 caption = (
     "Our ensemble, each of its networks alone, and the papers' recipes. Accuracy (for transfer, balanced)."
 )

@@ -186,7 +186,8 @@ class Study:
     def _behind(self, source: Any) -> dict[str, str]:
         if isinstance(source, pd.DataFrame):  # rows of headline.csv, which each say what is behind them
             named = source[["profile", "data", "size", "seeds", "device"]].items()
-            return {name: _listed(" and ".join(column).split(" and ")) for name, column in named}
+            words = {name: " and ".join(column).split(" and ") for name, column in named}
+            return {name: _listed([int(w) if w.isdigit() else w for w in own]) for name, own in words.items()}
         parts = list(_flatten(self._results if source is None else source))
         results = [part for part in parts if isinstance(part, Result)]
         runs = [result.run for result in results if isinstance(result.job, Run | FromRun)]
