@@ -143,11 +143,12 @@ study.figure("grid_effects", figure, "Paired differences, with 95% intervals.")
 
 # %%
 by_fold = mean_by(scores, "fold")[["f1_normal", "accuracy"]]
-fair = []
+fair, choices = [], set()
 for fold in by_fold.index.unique("fold"):
     others = by_fold.drop(fold, level="fold").groupby("config").mean().loc[list(scored)]
     chosen = others.sort_values(["f1_normal", "accuracy"]).index[-1]
     fair.append(by_fold.loc[(chosen, fold), "accuracy"])
+    choices.add(chosen)
 
 # %%
 winner, papers_choice = table.index[0], f"B{final.batch} {final.rate:g} E{final.epochs}"
@@ -163,6 +164,8 @@ say(
     f"{papers.reported('a3')['accuracy'].max()}% in its grid and "
     f"{papers.reported('a4')['cv_accuracy'].max()}% when it was trained again, as the curse predicts."
 )
+if choices == {winner}:
+    say("Our two estimates agree, as the other folds always chose the same winner. Its seed may still be lucky.")
 study.finding("a_grid_best", accuracy(scored[winner]))
 study.finish()
 
