@@ -165,7 +165,9 @@ say(
     f"{papers.reported('a4')['cv_accuracy'].max()}% when it was trained again, as the curse predicts."
 )
 if choices == {winner}:
-    say("Our two estimates agree, as the other folds always chose the same winner. Its seed may still be lucky.")
+    say(
+        "Our two estimates agree, as the other folds always chose the same winner. Its seed may still be lucky."
+    )
 study.finding("a_grid_best", accuracy(scored[winner]))
 study.finish()
 

@@ -278,7 +278,7 @@ for ax, name in zip(axes, main, strict=True):
     versions = {"as trained": scored[name], "scaled": recalibrate(scored[name])}
     ax.plot([0, 1], [0, 1], "--", color="0.5", linewidth=1)
     for version, view in versions.items():
-        bands = reliability(view)
+        bands = reliability(view).query("cells >= 10")
         share, error = bands["observed"], np.sqrt(0.25 / bands["cells"])
         ax.errorbar(bands["predicted"], share, error, marker=".", elinewidth=0.6, label=version)
         brier = 100 * np.mean((view["p_1"] - view["label"]) ** 2)
@@ -290,7 +290,7 @@ axes[0].set_ylabel("share that is abnormal")
 axes[0].legend()
 behind = [results[name] for name in main]
 study.figure(
-    "calibration_plot", figure, "Reliability. Bars are ± 1/(2√n), for the n cells of a band.", behind
+    "calibration_plot", figure, "Reliability. Bars are ± 1/(2√n), for the n ≥ 10 cells of a band.", behind
 )
 study.table(
     "calibration", pd.DataFrame(rows), "Calibration error and Brier score, × 100; lower is better.", behind
