@@ -55,7 +55,6 @@ def main() -> None:
     parser.add_argument("--set", choices=("herlev", "sipakmed"), default="herlev")
     parser.add_argument("--recipe")
     parser.add_argument("--profile")
-    parser.add_argument("--folds", type=int)
     given = parser.parse_args()
     cells = cells_in(given.data, given.set)
     known, held_out, _ = Split(cells.dataset.widest_group, 4).parts(cells)
@@ -66,7 +65,7 @@ def main() -> None:
         for number, (kind, image) in enumerate(strangers(cells, held_out)):
             (root / "new" / kind).mkdir(exist_ok=True)
             image.save(root / "new" / kind / f"{number}.png", compress_level=1)
-        train(root / "train", root / "model", recipe=given.recipe, profile=given.profile, folds=given.folds)
+        train(root / "train", root / "model", recipe=given.recipe, profile=given.profile)
         table = predict(root / "model", root / "new")
     kinds = table["file"].map(lambda file: Path(file).relative_to(root).parts[1]).rename("name")
     shares = {

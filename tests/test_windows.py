@@ -62,7 +62,9 @@ def test_a_turn_of_nothing_is_the_models_own_picture_and_eight_views_ignore_turn
 
 
 def test_an_ensemble_averages_logits_and_sums_merged_classes(cells, engine):
-    runs = [Run(cells, 7, Split("cell", 3), 0, recipe) for recipe in SMOKE.ours.values()]
+    runs = [
+        Run(cells, 7, Split("cell", 3), 0, recipe) for recipe in (SMOKE.ours["colour"], SMOKE.ours["grey"])
+    ]
     jobs = [*runs, Rescore(runs[0], OURS.views), Rescore(runs[0], OURS.views, 2.0)]
     colour, grey, again, magnified = map(Result, jobs, engine.complete(runs) + engine.complete(jobs[2:]))
     expected = softmax((colour.logits[-1] + grey.logits[-1]) / 2, axis=1)[:, 3:].sum(axis=1)
