@@ -43,7 +43,7 @@ class Profile:
     b_seeds: int
     cnn_seeds: int
     our_epochs: int = 40
-    split_seeds: int = 3  # of each data set by cell, in notebook 10
+    split_seeds: int = 3  # of Herlev by cell, in notebook 10
     particles: int = 20
     generations: int = 30
     downloads: tuple[str, ...] = ("herlev", "sipakmed")  # any other data set is used only if it is on disk
