@@ -36,6 +36,7 @@ _NAMES = {
     ],
     "experiments.costs": ["Cost"],
     "experiments.generalisation": ["Transfer", "Rescore", "Colours", "neighbours_vote", "transfer_outcomes"],
+    "experiments.shifts": ["Shift"],
     "reporting.display": ["say"],
     "runner.gather": ["gather_records"],
     "deploy.training": ["train"],

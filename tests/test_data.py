@@ -14,6 +14,7 @@ from cervix_utils.data.collect import collect
 from cervix_utils.data.datasets import DATASETS, Dataset
 from cervix_utils.data.datasets.base import CELL, Match
 from cervix_utils.data.describe import describe
+from cervix_utils.data.fields import Mark
 from cervix_utils.data.reading import CellFile
 from cervix_utils.data.sources import read_files
 from cervix_utils.data.survey import survey
@@ -138,7 +139,9 @@ class Fields(Dataset):
         files = {file.name: file for file in matches}
         ((_, table),) = read_files([files["marks.csv"]])
         marks = [line.split(",") for line in table.decode().split()]
-        return [CellFile(files["field.png"], label, x, box=(int(x), 0, int(x) + 4, 4)) for label, x in marks]
+        return [
+            CellFile(files["field.png"], label, x, mark=Mark(int(x) + 2, 2), side=4) for label, x in marks
+        ]
 
     def groups(self, manifest):
         return {"field": np.zeros(len(manifest), int)}

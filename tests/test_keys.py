@@ -6,7 +6,20 @@ import numpy as np
 import pytest
 from conftest import TOY
 
-from cervix_utils import SVM, Classify, Cost, Explain, Rescore, Run, Search, Split, Swarm, Transfer, Window
+from cervix_utils import (
+    SVM,
+    Classify,
+    Cost,
+    Explain,
+    Rescore,
+    Run,
+    Search,
+    Shift,
+    Split,
+    Swarm,
+    Transfer,
+    Window,
+)
 from cervix_utils.data import windows
 from cervix_utils.data.cells import Cells
 from cervix_utils.engine.format1 import former_key
@@ -56,6 +69,7 @@ def test_a_key_covers_all_that_defines_a_run(cells):
     changes |= {"warmup_epochs": 1, "decay": 1, "augment": (), "class_weights": None, "crop": 0.5}
     changes |= {"imagenet_statistics": False, "grey": True}
     changes |= {"standardise": True, "window": Window(20), "drop_path": 0.1, "cosine": True, "views": 2}
+    changes |= {"blocks": 1, "merged_loss": 1}
     assert set(changes) == set(vars(TOY)) - {"epochs", "balance"}
     others = [replace(run, recipe=replace(TOY, **{name: value})) for name, value in changes.items()]
     others += [replace(run, fold=1), replace(run, seed=1), replace(run, split=Split("cell", 3, seed=1))]
@@ -79,7 +93,7 @@ def test_a_key_covers_every_field_of_every_other_job(cells):
             "mean_map_size": [8],
         },
         Rescore(run, 1): {"views": [2], "magnification": [2], "known": [True]},
-        Transfer(run, cells): {"target": [other_cells]},
+        Transfer(run, cells): {"target": [other_cells], "shift": [Shift(blur=1), Shift(outline=9)]},
         Cost("a.b", 32, 1, "a CPU"): {"model": ["c.d"], "size": [64], "batch": [2], "hardware": ["a GPU"]},
     }
     for job, values in changes.items():

@@ -190,7 +190,7 @@ def _by_public_set(inventory: Inventory, dataset: Dataset, notes: list[str]) -> 
     cells = []
     for cell, group in zip(listed, groups, strict=True):
         path = inventory.name_of(cell.file)
-        name = f"{path}#{cell.name}" if cell.box else path
+        name = f"{path}#{cell.name}" if cell.mark else path
         cells.append(cell._replace(name=name, groups=(str(group),)))
     return cells
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cervix_utils.data.fields import Mark, cut
 from cervix_utils.data.images import MAX_PIXELS, Decoded, decode, mask_regions, pixel_count
 from cervix_utils.data.sources import File, read_files
 from cervix_utils.errors import CervixError
@@ -21,8 +22,9 @@ class CellFile(NamedTuple):
     label: str
     name: str
     mask: File | None = None
-    box: tuple[int, int, int, int] | None = None  # left, top, right, bottom, if the file is a whole field
+    mark: Mark | None = None  # its nucleus, if the file is a whole field
     groups: tuple[str, ...] = ()  # cells that share any one of these stay together
+    side: int = 0  # of the square to cut around `mark`, in pixels
 
 
 class ReadCell(NamedTuple):
@@ -91,8 +93,7 @@ def check_total(pixels: float) -> None:
 
 
 def _cut(image: Decoded, source: CellFile) -> Decoded:
-    """The part of an image that lies within a cell's box."""
-    if source.box is None:
+    """The whole image or, of a field, the square around the cell's mark."""
+    if source.mark is None:
         return image
-    left, top, right, bottom = np.maximum(source.box, 0)
-    return image._replace(pixels=image.pixels[top:bottom, left:right].copy())
+    return image._replace(pixels=cut(image.pixels, source.mark, source.side))

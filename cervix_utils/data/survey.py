@@ -121,14 +121,14 @@ def _survey(
     if cells is not None:
         here = {f"{cell.label}/{cell.name}": cell.checksum for cell in cells.manifest.itertuples()}
     problems["missing"] = [cell for cell in official if cell not in here]
-    problems["unexpected"] = [cell for cell in here if cell not in official]
+    problems["unexpected"] = [cell for cell in here if official and cell not in official]
     problems["altered"] = [cell for cell in here if official.get(cell) and official[cell] != here[cell]]
     return Survey(dataset, cells, dict(skipped), problems)
 
 
 def _decode_once(dataset: Dataset, sources: list[CellFile]) -> tuple[Cells | None, Problems]:
     """The cells from the cache if no file has changed since they were decoded, and otherwise afresh."""
-    listing = [(_state(cell.file), _state(cell.mask), cell.label, cell.name, cell.box) for cell in sources]
+    listing = [(_state(cell.file), _state(cell.mask), cell.label, cell.name, cell.mark) for cell in sources]
     memo = cache.decoded_folder() / f"{dataset.name}-{digest(listing)}.json"
     with suppress(OSError, ValueError, KeyError):  # a missing or damaged cache is made again
         saved = read_json(memo)

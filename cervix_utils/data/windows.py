@@ -62,8 +62,13 @@ class Window:
         """All that defines the window's pixels."""
         return asdict(self) | {"margin": MARGIN}
 
-    def cut(self, pixels: np.ndarray, pixel_size: float, size: int, margin: bool = False) -> np.ndarray:
-        """The window in `size` pixels; with `margin`, in the middle of a larger picture."""
+    def cut(
+        self, pixels: np.ndarray, pixel_size: float, size: int, margin: bool = False, centred: bool = False
+    ) -> np.ndarray:
+        """The window in `size` pixels; with `margin`, in the middle of a larger picture.
+
+        A `centred` crop was cut around a mark on its nucleus, which therefore need not be looked for.
+        """
         import cv2
 
         shrink = int(self.width / size / pixel_size / 1.5)
@@ -71,7 +76,7 @@ class Window:
             pixels = np.asarray(Image.fromarray(pixels).reduce(shrink))
             pixel_size = pixel_size * shrink
         centre = np.array(pixels.shape[:2]) / 2
-        if self.on_nucleus:
+        if self.on_nucleus and not centred:
             centre = self.find_nucleus(pixels, pixel_size)
         if self.border == "random":
             random = np.random.RandomState(int(pixels.sum()) % 2**32)  # the same for a cell every time

@@ -12,6 +12,7 @@ from cervix_utils.data.cells import Cells
 from cervix_utils.data.images import BACKGROUND
 from cervix_utils.data.splits import Split, fold_of_each_cell
 from cervix_utils.engine.jobs import Inputs, Job, Output
+from cervix_utils.experiments.shifts import Shift
 from cervix_utils.files import digest
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.results import Result, outcome_rows, outcomes
@@ -27,7 +28,9 @@ class Transfer(FromRun):
     run : Run
         Ask it to keep its weights, or it will be trained again.
     target : Cells
-        The cells to score.
+        The cells to score. Of the run's own data set, only those that it held out are scored.
+    shift : Shift, optional
+        A change of stain, focus or crop that is made to each of them first.
 
     Examples
     --------
@@ -35,20 +38,33 @@ class Transfer(FromRun):
     """
 
     target: Cells
+    shift: Shift | None = None
 
     kind = "transfer"
 
     def describe(self) -> dict[str, Any]:
         description = super().describe()
+        if not self.shift:
+            del description["shift"]
         if self.run.recipe.window:  # only a window is cut at a fixed scale
             description["pixel_size"] = self.target.dataset.pixel_size
+            if self.target.dataset.centred:
+                description["centred"] = True
+        if self.is_at_home:
+            description["cells"] = "held out"
         return description
 
     def inputs(self) -> Inputs:
         return {"images": self.run.recipe.images_file(self.target)}
 
     def compute(self, inputs: Inputs, device: str) -> Output:
-        return _score(self.run.recipe, self.run.classes, inputs, device, np.arange(len(self.target)))
+        cells = self.run.parts.test if self.is_at_home else np.arange(len(self.target))
+        return _score(self.run.recipe, self.run.classes, inputs, device, cells, self.shift)
+
+    @property
+    def is_at_home(self) -> bool:
+        """Whether the target is the data set that trained the run."""
+        return self.target.fingerprint == self.run.cells.fingerprint
 
 
 @dataclass(frozen=True)
@@ -88,7 +104,7 @@ class Rescore(FromRun):
         def view(index: int) -> np.ndarray:
             image = Image.fromarray(cells.image(index))
             image = image.resize((round(image.width * zoom), round(image.height * zoom)))
-            return recipe.view(np.asarray(image), pixel_size)
+            return recipe.view(np.asarray(image), pixel_size, centred=cells.dataset.centred)
 
         window = recipe.window.describe() if recipe.window else None
         name = digest([window, recipe.size, recipe.crop, cells.dataset.pixel_size, zoom, self.known])
@@ -99,14 +115,19 @@ class Rescore(FromRun):
         return _score(recipe, self.run.classes, inputs, device, self.run.parts.test)
 
 
-def _score(recipe: Recipe, classes: int, inputs: Inputs, device: str, cells: np.ndarray) -> Output:
+def _score(
+    recipe: Recipe, classes: int, inputs: Inputs, device: str, cells: np.ndarray, shift: Shift | None = None
+) -> Output:
     """The logits that the trained network gives the cells with these numbers."""
     from cervix_utils.training.loop import apply, load_images
     from cervix_utils.training.models import restore
 
     model = restore(recipe, classes, inputs["weights"], device)
     images = load_images(inputs["images"], device, cells)
-    logits = apply(model, images, recipe.batch)
+    if shift:
+        logits = apply(lambda batch: model(shift.apply(batch, recipe)), images, recipe.batch)
+    else:
+        logits = apply(model, images, recipe.batch)
     table = pd.DataFrame(logits.astype(np.float16)).add_prefix("logit_")
     return Output(table.assign(cell=cells.astype(np.int32)))
 

@@ -16,9 +16,12 @@ FLIP = 0
 VERTICAL_FLIP = FOCUS = 1
 COLOUR = slice(2, 6)  # brightness, contrast, saturation, hue
 MOVEMENT = slice(6, 10)  # angle, zoom, shift across, shift down; for "affine" and for "turn"
+# "outline" has five more: whether to cut, and how far the rectangle reaches left, up, right and down.
+OUTLINE_DRAWS = 5
+OUTLINE = slice(DRAWS, DRAWS + OUTLINE_DRAWS)
 
 
-def draw(count: int, generator: torch.Generator) -> Tensor:
+def draw(count: int, generator: torch.Generator, names: tuple[str, ...] = ()) -> Tensor:
     """Draw the random numbers with which `augment` changes some images.
 
     They are drawn on the CPU and always in full, so a seed means the same on every device and in any recipe.
@@ -29,16 +32,19 @@ def draw(count: int, generator: torch.Generator) -> Tensor:
         The number of images.
     generator : torch.Generator
         The source of the numbers.
+    names : tuple of str
+        The augmentations. Only "outline" needs numbers of its own.
 
     Returns
     -------
     Tensor
-        Count × `DRAWS`, uniform between 0 and 1.
+        A row for each image, uniform between 0 and 1.
     """
-    return torch.rand(count, DRAWS, generator=generator)
+    columns = DRAWS + OUTLINE_DRAWS if "outline" in names else DRAWS
+    return torch.rand(count, columns, generator=generator)
 
 
-def augment(images: Tensor, names: tuple[str, ...], draws: Tensor) -> Tensor:
+def augment(images: Tensor, names: tuple[str, ...], draws: Tensor, periphery: float = 0.0) -> Tensor:
     """Change each image of a batch in its own random way.
 
     Parameters
@@ -49,6 +55,8 @@ def augment(images: Tensor, names: tuple[str, ...], draws: Tensor) -> Tensor:
         Which of `AUGMENTATIONS` to apply. Their order does not matter.
     draws : Tensor
         The result of `draw`, on the images' device.
+    periphery : float
+        That of the images' window, which bends the sides of an "outline".
 
     Returns
     -------
@@ -70,9 +78,16 @@ def augment(images: Tensor, names: tuple[str, ...], draws: Tensor) -> Tensor:
         images = _flip(images, draws[:, VERTICAL_FLIP], axis=2, **AUGMENTATIONS["vertical flip"])
     if "turn" in names:
         side = round(side / MARGIN)
-        images = _move(images, signed[:, MOVEMENT], side, "bicubic", **AUGMENTATIONS["turn"])
+        movement = AUGMENTATIONS["turn"]
+        if "zoom" in names:
+            movement = movement | AUGMENTATIONS["zoom"]
+        images = _move(images, signed[:, MOVEMENT], side, "bicubic", **movement)
         images = images.clamp_(0, 1)  # bicubic interpolation overshoots at edges
-    if "colour" in names:
+    if "outline" in names:
+        images = _random_outline(images, draws[:, OUTLINE], periphery, **AUGMENTATIONS["outline"])
+    if "stain" in names:
+        images = _jitter(images, signed[:, COLOUR], **AUGMENTATIONS["stain"])
+    elif "colour" in names:
         images = _jitter(images, signed[:, COLOUR], **AUGMENTATIONS["colour"])
     if "affine" in names:
         images = _move(images, signed[:, MOVEMENT], side, "bilinear", **AUGMENTATIONS["affine"])
@@ -89,6 +104,31 @@ def _per_image(values: Tensor) -> Tensor:
 def _flip(images: Tensor, draws: Tensor, axis: int, probability: float) -> Tensor:
     chosen = _per_image(draws < probability)
     return torch.where(chosen, images.flip(axis), images)
+
+
+def _random_outline(
+    images: Tensor, draws: Tensor, periphery: float, probability: float, shortest: float, longest: float
+) -> Tensor:
+    """Make some windows look as if their cell had been cropped, each to a rectangle of its own."""
+    reach = (shortest + (longest - shortest) * draws[:, 1:]) / 2
+    chosen = _per_image(draws[:, 0] < probability)
+    return torch.where(chosen, cut_outline(images, reach, periphery), images)
+
+
+def cut_outline(images: Tensor, reach: Tensor, periphery: float) -> Tensor:
+    """Keep a rectangle of each window, and give the rest its mean colour, as `Window` does beyond a crop.
+
+    `reach` has a row for each image: from the centre to the left, top, right and bottom, in window widths.
+    """
+    side = images.shape[-1]
+    steps = (torch.arange(side, device=images.device) * 2 + 1) / side - 1
+    stretch = (1 + periphery * (steps[:, None] ** 2 + steps**2)) / 2
+    x, y = steps * stretch, steps[:, None] * stretch
+    left, top, right, bottom = (_per_image(column) for column in reach.unbind(1))
+    inside = (x > -left) & (x < right) & (y > -top) & (y < bottom)
+    area = inside * stretch**2  # a pixel of the periphery stands for more of the crop
+    mean_colour = (images * area).sum(dim=(2, 3), keepdim=True) / area.sum(dim=(2, 3), keepdim=True)
+    return torch.where(inside, images, mean_colour)
 
 
 def _refocus(images: Tensor, signed: Tensor, strength: float) -> Tensor:

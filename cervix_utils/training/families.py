@@ -61,6 +61,13 @@ def _from_timm(name: str, classes: int, size: int, pretrained: Path | None, drop
     return network
 
 
+def shorten(network: nn.Module, name: str, blocks: int) -> None:
+    """Keep a ViT's first blocks only, in place."""
+    if not isinstance(network, VisionTransformer) or blocks > len(network.blocks):
+        raise CervixError(f"{name} is not a ViT with {blocks} blocks or more. Set the recipe's blocks to 0.")
+    network.blocks = network.blocks[:blocks]
+
+
 def _checkpoint(name: str) -> Any:
     """timm's description of a model's checkpoint."""
     try:

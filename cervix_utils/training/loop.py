@@ -1,13 +1,12 @@
 """The one training loop. Cells stay on the device as bytes, and the host waits for it once an epoch."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cervix_utils.data.splits import Parts
@@ -15,6 +14,7 @@ from cervix_utils.engine.devices import precision
 from cervix_utils.engine.jobs import Inputs, Output, Steps
 from cervix_utils.training.augment import augment, draw
 from cervix_utils.training.checkpoint import Checkpoint, History
+from cervix_utils.training.losses import MergedLoss, cross_entropy
 from cervix_utils.training.models import Classifier
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.replay import Replay
@@ -39,10 +39,12 @@ def train(
     keep: Collection[str],
     inputs: Inputs,
     device: str,
+    merged_class: Sequence[int] = (),
 ) -> Steps:
     """Train the model, and record its logits for the held-out cells after each epoch."""
     recipe = model.recipe
-    trainer = Trainer(model, recipe, load_images(inputs["images"], device, parts.train), labels[parts.train])
+    images = load_images(inputs["images"], device, parts.train)
+    trainer = Trainer(model, recipe, images, labels[parts.train], merged_class)
     held_out = load_images(inputs["images"], device, parts.test)
     checkpoint = Checkpoint(inputs.get("checkpoint"), model, trainer.optimiser, trainer.scaler, generator)
     history = checkpoint.resume()
@@ -79,9 +81,19 @@ def train(
 
 
 class Trainer:
-    """A model with its optimiser and training cells, which `epoch` takes one pass further."""
+    """A model with its optimiser and training cells, which `epoch` takes one pass further.
 
-    def __init__(self, model: Classifier, recipe: Recipe, images: Tensor, labels: np.ndarray) -> None:
+    For a recipe with a `merged_loss`, `merged_class` says which wider class each class belongs to.
+    """
+
+    def __init__(
+        self,
+        model: Classifier,
+        recipe: Recipe,
+        images: Tensor,
+        labels: np.ndarray,
+        merged_class: Sequence[int] = (),
+    ) -> None:
         device = images.device
         self.model = model.to(device)
         self.recipe = recipe
@@ -91,6 +103,7 @@ class Trainer:
         self.class_weights = None
         if (weights := recipe.loss_weights(labels, model.classes)) is not None:
             self.class_weights = torch.tensor(weights, dtype=torch.float32, device=device)
+        self.merged_loss = MergedLoss(labels, merged_class, device) if recipe.merged_loss else None
         self.optimiser = torch.optim.AdamW(
             model.parameters(),
             recipe.rate,
@@ -106,7 +119,7 @@ class Trainer:
         """Take one pass over the cells in a new order, and yield each step's loss."""
         recipe, device = self.recipe, self.images.device
         batches = torch.randperm(len(self.images), generator=generator).to(device).split(recipe.batch)
-        draws = draw(len(self.images), generator).to(device).split(recipe.batch)
+        draws = draw(len(self.images), generator, recipe.augment).to(device).split(recipe.batch)
         rates = [recipe.rate * recipe.rate_factor(number, step, self.steps) for step in range(self.steps)]
         rates_on_device = torch.tensor(rates).to(device)
         self.model.train()
@@ -120,23 +133,18 @@ class Trainer:
     def step(self, rows: Tensor, draws: Tensor, rate: Tensor | float) -> Tensor:
         """One gradient step on the cells in `rows`, augmented by the random numbers in `draws`."""
         self.optimiser.param_groups[0]["lr"] = rate
-        images = augment(self.images[rows] / 255, self.recipe.augment, draws)
+        periphery = self.recipe.window.periphery if self.recipe.window else 0.0
+        images = augment(self.images[rows] / 255, self.recipe.augment, draws, periphery)
         with mixed_precision(images.device):
             logits = self.model(images)
-        loss = self.loss(logits.float(), self.labels[rows])
+        loss = cross_entropy(logits.float(), self.labels[rows], self.class_weights, self.recipe.smoothing)
+        if self.merged_loss:
+            loss = loss + self.recipe.merged_loss * self.merged_loss(logits.float(), self.labels[rows])
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
         return loss.detach()
-
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The weighted mean cross-entropy. torch's own mean would make the host wait for a GPU."""
-        weights, smoothing = self.class_weights, self.recipe.smoothing
-        total = F.cross_entropy(logits, labels, weights, reduction="sum", label_smoothing=smoothing)
-        if weights is None:
-            return total / len(labels)
-        return total / weights[labels].sum()
 
 
 def load_images(file: Path, device: str, cells: np.ndarray | slice = slice(None)) -> Tensor:

@@ -94,6 +94,8 @@ class Classifier(nn.Module):
         self.recipe = recipe
         self.classes = classes
         network = build(recipe.model, classes, recipe.size, pretrained, recipe.drop_path)
+        if recipe.blocks:
+            families.shorten(network, recipe.model, recipe.blocks)
         self.network = speed_up(network)  # optional: the logits and gradients stay the same
 
         mean, deviation = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD

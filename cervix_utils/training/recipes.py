@@ -21,8 +21,11 @@ AUGMENTATIONS: dict[str, dict[str, float]] = {
     "affine": {"degrees": 15.0, "shift": 0.05, "scale": 0.05},
     "turn": {"degrees": 180.0, "shift": 0.05, "scale": 0.02},  # of a window, whose margin fills the corners
     "focus": {"strength": 1.0},  # blurs or sharpens
+    "stain": {"brightness": 0.25, "contrast": 0.35, "saturation": 0.5, "hue": 0.15},  # a stronger "colour"
+    "zoom": {"scale": 0.08},  # widens the zoom of "turn"
+    "outline": {"probability": 0.5, "shortest": 0.6, "longest": 2.0},  # in widths of the window
 }
-MAY_BE_ZERO = ("weight_decay", "smoothing", "warmup_epochs", "balance", "drop_path")
+MAY_BE_ZERO = ("weight_decay", "smoothing", "warmup_epochs", "balance", "drop_path", "blocks", "merged_loss")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Recipe:
     decay : float
         The rate is multiplied by this after each later epoch.
     augment : tuple of str
-        Any of "flip", "vertical flip", "colour", "affine", "turn" and "focus".
+        Any of "flip", "vertical flip", "colour", "affine", "turn", "focus", "stain", "zoom" and "outline".
     class_weights : (float, float), optional
         For (abnormal, normal). They multiply the weights N / (C × N_c), which make the classes count alike.
     crop : float
@@ -63,6 +66,10 @@ class Recipe:
         In place of `decay`, let the rate fall along a cosine to zero at the last step.
     views : int
         The turned and mirrored copies over which a prediction is averaged.
+    blocks : int
+        Keep only this many of a ViT's first blocks. 0 keeps all.
+    merged_loss : float
+        The weight of a second loss, on the data set's two-class task. There, normal and abnormal count alike.
 
     Examples
     --------
@@ -90,11 +97,19 @@ class Recipe:
     drop_path: float = 0.0
     cosine: bool = False
     views: int = 1
+    blocks: int = 0
+    merged_loss: float = 0.0
 
     @property
     def title(self) -> str:
         """The network and its size, as a table names them."""
-        return f"{architecture(self.model).title}, {self.size} px, {self.epochs} epochs"
+        return f"{self.network_title}, {self.size} px, {self.epochs} epochs"
+
+    @property
+    def network_title(self) -> str:
+        """Such as "ViT-Tiny", or "ViT-Tiny (6 blocks)"."""
+        title = architecture(self.model).title
+        return f"{title} ({self.blocks} blocks)" if self.blocks else title
 
     # ---- how it learns
 
@@ -129,19 +144,25 @@ class Recipe:
 
     # ---- what it sees
 
-    def view(self, pixels: np.ndarray, pixel_size: float, margin: bool = False) -> np.ndarray:
-        """A cell as the model sees it."""
+    def view(
+        self, pixels: np.ndarray, pixel_size: float, margin: bool = False, centred: bool = False
+    ) -> np.ndarray:
+        """A cell as the model sees it. `Window.cut` explains `margin` and `centred`."""
         if self.window:
-            return self.window.cut(pixels, pixel_size, self.size, margin)
+            return self.window.cut(pixels, pixel_size, self.size, margin, centred)
         return square(pixels, self.size, self.crop)
 
     def images_file(self, cells: Cells) -> Path:
         """All cells as training needs them: cells × side × side × RGB, in bytes."""
         if not self.window:
             return cells.squares_file(self.size, self.crop)
-        pixel_size = cells.dataset.pixel_size
-        name = f"window-{digest([self.window.describe(), self.size, pixel_size])}"
-        return cells.derived_file(name, lambda index: self.view(cells.image(index), pixel_size, margin=True))
+        pixel_size, centred = cells.dataset.pixel_size, cells.dataset.centred
+
+        def view(index: int) -> np.ndarray:
+            return self.view(cells.image(index), pixel_size, margin=True, centred=centred)
+
+        name = digest([self.window.describe(), self.size, pixel_size, centred])
+        return cells.derived_file(f"window-{name}", view)
 
     # ---- keys, files and checks
 
@@ -157,6 +178,8 @@ class Recipe:
         if self.window:
             description["window"] = self.window.describe()
             description["pixel_size"] = cells.dataset.pixel_size
+            if cells.dataset.centred:
+                description["centred"] = True
         return description
 
     @classmethod
@@ -201,6 +224,8 @@ class Recipe:
             raise CervixError("A recipe has class_weights or a balance, not both.")
         if (self.window and self.crop != 1) or ("turn" in self.augment and not self.window):
             raise CervixError('"turn" needs a window, and a window takes no crop.')
+        if {"zoom", "outline"} & set(self.augment) and "turn" not in self.augment:
+            raise CervixError('"zoom" and "outline" need "turn".')
         step = architecture(self.model).size_step
         if self.size % step:
             raise CervixError(f"{self.model} needs an image size that {step} divides, not {self.size}.")

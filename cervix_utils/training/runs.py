@@ -16,6 +16,7 @@ from cervix_utils.training.catalogue import ARCHITECTURES, architecture, pretrai
 from cervix_utils.training.recipes import Recipe
 
 NUMERICS = 1  # part of every run's key: raise it with any change to the loop that goes beyond rounding
+USUAL_BLOCKS = 12  # of a ViT, for estimating what a shortened one costs
 COST_PER_CORE_MINUTE = 6e7  # roughly, in float32
 
 
@@ -91,6 +92,8 @@ class Run(Job):
             "seed": int(self.seed),
             "recipe": self.recipe.describe(self.cells),
         }
+        if self.merged_class:
+            description["merged"] = self.merged_class
         if self.cells.own:  # a user's groups follow from no file's name, so "data" does not cover them
             groups, labels = self.cells.groups(), self.cells.labels(self.classes)
             description["own"] = digest([groups.tolist(), labels.tolist()])
@@ -106,7 +109,15 @@ class Run(Job):
         from cervix_utils.training.loop import start, train
 
         model, generator = start(self.recipe, self.classes, (self.seed, self.fold), inputs.get("pretrained"))
-        return train(model, generator, self.cells.labels(self.classes), self.parts, self.keep, inputs, device)
+        labels = self.cells.labels(self.classes)
+        return train(model, generator, labels, self.parts, self.keep, inputs, device, self.merged_class)
+
+    @property
+    def merged_class(self) -> list[int]:
+        """For a recipe's `merged_loss`, the class of the data set's coarsest task that each class is in."""
+        if not self.recipe.merged_loss:
+            return []
+        return self.cells.merging(self.classes, min(self.cells.dataset.tasks))
 
     # ---- what the engine asks of a job
 
@@ -126,6 +137,8 @@ class Run(Job):
         # The share of the cells that an epoch passes over. A scored cell counts about a third.
         share = {"all": 1.25, "holdout": 0.8}.get(self.split.by, 1 - 0.7 / self.split.folds)
         work_per_cell = architecture(self.recipe.model).work * self.recipe.size**2
+        if self.recipe.blocks:
+            work_per_cell *= self.recipe.blocks / USUAL_BLOCKS
         return work_per_cell * self.recipe.epochs * len(self.cells) * share
 
     @property

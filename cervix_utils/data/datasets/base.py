@@ -55,6 +55,8 @@ class Dataset:
         The grouping that intervals allow for.
     pixel_size : float
         In micrometres.
+    centred : bool
+        Whether the cells were cut around marks, so that each has its nucleus in the middle.
     stem : str
         The pattern of a cell's file name, without its ending.
     mask_suffix : str
@@ -76,6 +78,7 @@ class Dataset:
     tasks: dict[int, tuple[str, ...]]
     widest_group: str
     pixel_size: float
+    centred: bool = False
     stem: str = ""
     mask_suffix: str = ""
     usual_task: int = 0
