@@ -1,17 +1,13 @@
-"""HTML from this package's templates. Names of files and classes are escaped, so they stay text."""
+"""The pages of a model. Each is one file, with the report's stylesheet inside it."""
 
 from pathlib import Path
 from typing import Any
 
-import jinja2
+from cervix_utils.reporting.templating import environment
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-)
+_TEMPLATES = environment(Path(__file__).with_name("templates"))
 
 
 def render(template: str, **values: Any) -> str:
+    """The HTML of `templates/<template>.html.j2`, filled with the values."""
     return _TEMPLATES.get_template(f"{template}.html.j2").render(**values)
