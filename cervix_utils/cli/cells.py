@@ -1,0 +1,53 @@
+"""The options of `data` and `predict`, which read a user's images."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cervix_utils.cli.options import ClassLevel, Device, Labels, set_variables
+
+
+def describe_data(
+    path: Annotated[Path, typer.Argument(help="A folder, or a zip or 7z archive.")],
+    labels: Labels = None,
+    class_level: ClassLevel = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="One object, or a list if both public sets are there.")
+    ] = False,
+) -> None:
+    """Say how `train` would read these cells, and what it would leave out."""
+    from cervix_utils.data.describe import describe
+
+    print(describe(path.expanduser(), labels and labels.expanduser(), class_level, as_json))
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="A folder made by `cervix train`.")],
+    paths: Annotated[list[Path], typer.Argument(help="Images, folders, and zip or 7z archives.")],
+    csv: Annotated[Path | None, typer.Option(help="Where to write the rows. Default: print them.")] = None,
+    explain: Annotated[
+        Path | None, typer.Option(help="A folder for Grad-CAM overlays and a page to browse them.")
+    ] = None,
+    pixel_size: Annotated[
+        float | None, typer.Option(help="Micrometres a pixel. Default: what each file states.")
+    ] = None,
+    ignore_stated_size: Annotated[
+        bool, typer.Option("--ignore-stated-size", help="Disregard the pixel sizes that the files state.")
+    ] = False,
+    min_confidence: Annotated[
+        float | None, typer.Option(help="Refer answers that are less sure than this. Default: 0.8.")
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace earlier overlays, or a --csv that is not as we wrote it."),
+    ] = False,
+    device: Device = None,
+) -> None:
+    """Classify images with a trained model, one row for each."""
+    from cervix_utils.deploy.prediction import MIN_CONFIDENCE, Options, print_predictions
+
+    set_variables(device=device)
+    confidence = MIN_CONFIDENCE if min_confidence is None else min_confidence
+    options = Options(pixel_size, ignore_stated_size, confidence)
+    print_predictions(model, paths, csv, explain, options, overwrite)

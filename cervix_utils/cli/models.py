@@ -1,0 +1,69 @@
+"""The options of `train` and `export`, which make a model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cervix_utils.cli.options import ClassLevel, Device, Labels, Workers, resumable
+
+
+def train(
+    data: Annotated[
+        Path, typer.Option(help="Herlev, SIPaKMeD, a folder for each class, or the images of --labels.")
+    ],
+    out: Annotated[Path, typer.Option(help="The model's folder.")],
+    labels: Labels = None,
+    recipe: Annotated[str | None, typer.Option(help="ours (the default), paper_a or paper_b.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help="paper, cpu, quick or smoke. Default: paper with a CUDA GPU, else cpu.")
+    ] = None,
+    pixel_size: Annotated[
+        float | None,
+        typer.Option(help="Micrometres a pixel. With it, the model can read other magnifications."),
+    ] = None,
+    classes: Annotated[
+        int | None,
+        typer.Option(min=2, help="For Herlev, 2 (the default) or 7; for SIPaKMeD, 2, 3 or 5 (the default)."),
+    ] = None,
+    class_level: ClassLevel = None,
+    folds: Annotated[int | None, typer.Option(help="Default: the profile's, 5 under paper and cpu.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")] = False,
+    workers: Workers = None,
+    device: Device = None,
+) -> None:
+    """Cross-validate a model on your own cells, then fit it to all of them."""
+    from cervix_utils import deploy
+
+    with resumable():
+        deploy.train(
+            data,
+            out,
+            labels,
+            recipe,
+            profile,
+            pixel_size=pixel_size,
+            classes=classes,
+            class_level=class_level,
+            folds=folds,
+            overwrite=overwrite,
+            workers=workers,
+            device=device,
+            summary_to=sys.stdout,
+        )
+
+
+def export(
+    model: Annotated[str, typer.Argument(help="A folder made by `cervix train`, or ready.")],
+    onnx: Annotated[Path, typer.Option(help="The file to write.")],
+    pixel_size: Annotated[
+        float | None,
+        typer.Option(help="Micrometres a pixel of the images that it will read. Default: the model's."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+) -> None:
+    """Write a model as one ONNX file, which runs without PyTorch."""
+    from cervix_utils.deploy import onnx_export
+
+    print(f"Wrote {onnx_export.export(model, onnx, pixel_size=pixel_size, overwrite=overwrite)}")

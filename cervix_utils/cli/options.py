@@ -1,0 +1,39 @@
+"""What several commands share."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="Worker processes, of one core each. Default: what fits.")
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option(help="A CSV file or workbook with the columns file, label and perhaps group."),
+]
+ClassLevel = Annotated[
+    int | None,
+    typer.Option(min=1, help="Which level of folders holds the classes, where the tree cannot tell."),
+]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the best that works.")]
+
+
+def set_variables(**options: object) -> None:
+    """Pass options on as CERVIX_* variables, which notebooks and worker processes read too."""
+    for name, value in options.items():
+        if value:
+            os.environ[f"CERVIX_{name.upper()}"] = str(value)
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. Finished runs are stored, and the same command goes on from there.", file=sys.stderr)
+        raise
