@@ -1,8 +1,10 @@
 """The profiles: how large each study is. No other code asks which one is running."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cervix_utils.data.cells import Cells
 from cervix_utils.data.windows import Window
 from cervix_utils.errors import CervixError
 from cervix_utils.experiments.paper_b import PaperB
@@ -20,6 +22,8 @@ from cervix_utils.training.catalogue import (
     VIT_TINY,
 )
 from cervix_utils.training.recipes import Recipe
+
+HERLEV_CELLS = 917
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,10 @@ class Profile:
     swarms: int = 1  # on each of paper B's backbones
     b_full_size: tuple[str, ...] = ()  # tasks whose ViT, ViT-PSO-SVM and ResNet18 run at the paper's size
     b_full_controls: tuple[str, ...] = ()  # those of them whose other classifiers and controls do too
+    a_same_steps: bool = False  # notebook 12 gives paper A's recipe Herlev's number of steps on a larger set
     our_epochs: int = 40
+    transfer_epochs: int = 10
+    transfer_blocks: int = 6
     split_seeds: int = 3  # of Herlev by cell, in notebook 10
     particles: int = 20
     generations: int = 30
@@ -100,6 +107,14 @@ class Profile:
     def paper_a_large(self) -> Recipe:
         """The same, as near to the paper's own size as this profile can afford."""
         return replace(self.paper_a, size=self.large_size, epochs=self.large_epochs)
+
+    def paper_a_on(self, cells: Cells) -> Recipe:
+        """Paper A's recipe for another data set. On a CPU, a larger set gets fewer epochs, but no fewer steps."""
+        recipe = self.paper_a
+        epochs = math.ceil(recipe.epochs * HERLEV_CELLS / len(cells))
+        if not self.a_same_steps or epochs >= recipe.epochs:
+            return recipe
+        return replace(recipe, epochs=epochs, warmup_epochs=min(recipe.warmup_epochs, epochs // 2))
 
     @property
     def paper_b(self) -> PaperB:
@@ -159,6 +174,20 @@ class Profile:
         )
         return {"colour": colour, "grey": grey, "whole": whole}
 
+    @property
+    def transfer(self) -> dict[str, Recipe]:
+        """The networks of the recipe that is made for other laboratories. Notebook 12 shows how it was chosen."""
+        colour = replace(
+            self.ours["colour"],
+            blocks=self.transfer_blocks,
+            epochs=self.transfer_epochs,
+            warmup_epochs=1,
+            rate=4e-4,
+            augment=("flip", "turn", "focus", "stain", "zoom", "outline"),
+            merged_loss=1,
+        )
+        return {"colour": colour}
+
 
 PAPER = Profile(
     name="paper",
@@ -196,6 +225,7 @@ CPU = replace(
     b_seeds=3,
     cnn_seeds=1,
     swarms=1,
+    a_same_steps=True,
     b_full_size=("herlev2", "sipakmed5"),
 )
 QUICK = replace(
@@ -216,6 +246,7 @@ QUICK = replace(
     b_seeds=2,
     b_full_size=(),
     our_epochs=6,
+    transfer_epochs=2,
     split_seeds=1,
     generations=10,
     downloads=("herlev",),
@@ -237,6 +268,7 @@ SMOKE = replace(
     b_model=TOY_VIT,
     b_baselines=(TOY_CNN,),
     our_epochs=2,
+    transfer_blocks=1,
     swarms=2,
     particles=4,
     generations=3,
