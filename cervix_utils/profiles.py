@@ -109,7 +109,7 @@ class Profile:
         return replace(self.paper_a, size=self.large_size, epochs=self.large_epochs)
 
     def paper_a_on(self, cells: Cells) -> Recipe:
-        """Paper A's recipe for another data set. On a CPU, a larger set gets fewer epochs, but no fewer steps."""
+        """Paper A's recipe for any data set. A larger one may get fewer epochs, but never fewer steps."""
         recipe = self.paper_a
         epochs = math.ceil(recipe.epochs * HERLEV_CELLS / len(cells))
         if not self.a_same_steps or epochs >= recipe.epochs:
@@ -176,7 +176,7 @@ class Profile:
 
     @property
     def transfer(self) -> dict[str, Recipe]:
-        """The networks of the recipe that is made for other laboratories. Notebook 12 shows how it was chosen."""
+        """The networks of the recipe for other laboratories. Notebook 12 shows how it was chosen."""
         colour = replace(
             self.ours["colour"],
             blocks=self.transfer_blocks,
