@@ -1,16 +1,18 @@
 """How often the 95% intervals hold the truth, in simulated studies. The tests run a small part of it.
 
-python benchmarks/interval_coverage.py [--trials 500] [--only accuracy|difference]
+python benchmarks/interval_coverage.py [--trials 500] [--only accuracy|auc|difference]
 """
 
 import argparse
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from cervix_utils.stats.statistics import accuracy, difference, f1_difference
+from cervix_utils.stats.statistics import Estimate, accuracy, auc, difference, f1_difference
 
 HERLEV_ABNORMAL = [40, 11, 4, 5, 20, 19, 104, 72, 44, 69, 59, 8, 6, 4, 10, 19, 4, 44, 30, 68, 21, 2, 12]
 HERLEV_NORMAL = [43, 78, 48, 17, 15, 12, 3, 8, 18]
@@ -22,6 +24,7 @@ GROUP_SIZES = {
     "200 groups of 4": [4] * 200,
 }
 ACCURACIES = (0.7, 0.9, 0.97, 0.995)
+AUCS = (0.7, 0.9, 0.99, 0.999)
 CORRELATIONS = (0.0, 0.05, 0.2)
 DESIGNS = {  # folds, seeds, and rows for a cell in one training; one fold is a hold-out split of a quarter
     "5 folds, 10 seeds": (5, 10, 1),
@@ -62,6 +65,22 @@ def accuracy_coverage(
     for _ in range(trials):
         correct = draw_correct(random, cells, truth, correlation)
         estimates.append(accuracy(cells.assign(correct=correct), balanced))
+    return coverage_of(estimates, truth)
+
+
+def auc_coverage(sizes: list[int], truth: float, correlation: float, trials: int) -> dict[str, float]:
+    """The same for the AUC. Each class's scores are normal, and those of a group share an offset."""
+    random, cells = np.random.default_rng(0), make_cells(sizes)
+    separation = np.sqrt(2) * ndtri(truth)
+    estimates = []
+    for _ in range(trials):
+        offsets = random.normal(0, np.sqrt(correlation), len(sizes))[cells["group"]]
+        noise = random.normal(0, np.sqrt(1 - correlation), len(cells))
+        estimates.append(auc(cells.assign(p_1=separation * cells["label"] + offsets + noise)))
+    return coverage_of(estimates, truth)
+
+
+def coverage_of(estimates: list[Estimate], truth: float) -> dict[str, float]:
     _, low, high = np.array(estimates).T
     return {
         "coverage": 100 * np.mean((low <= 100 * truth) & (100 * truth <= high)),
@@ -98,11 +117,17 @@ def draw_method(
 
 
 def difference_coverage(
-    sizes: list[int], design: str, luck: float, trials: int, gain: float = 0, f1: bool = False
+    sizes: list[int],
+    design: str,
+    luck: float,
+    trials: int,
+    gain: float = 0,
+    f1: bool = False,
+    balanced: bool = False,
 ) -> dict[str, float]:
     """Percentages of intervals that hold the true `gain`, and of tests with p < 0.05; and the mean width."""
     random, cells = np.random.default_rng(0), make_cells(sizes)
-    test = f1_difference if f1 else difference
+    test = f1_difference if f1 else partial(difference, balanced=balanced)
     results = []
     for _ in range(trials):
         rows = scored_rows(random, cells, design)
@@ -131,15 +156,29 @@ def accuracy_rows(trials: int) -> Iterator[dict[str, object]]:
         }
 
 
+def auc_rows(trials: int) -> Iterator[dict[str, object]]:
+    for (name, sizes), correlation in itertools.product(GROUP_SIZES.items(), (0.0, 0.2, 0.5)):
+        results = {truth: auc_coverage(sizes, truth, correlation, trials) for truth in AUCS}
+        yield {
+            "groups": name,
+            "correlation": correlation,
+            "least coverage": min(result["coverage"] for result in results.values()),
+            "width at 90%": results[0.9]["width"],
+            "width at 99%": results[0.99]["width"],
+        }
+
+
 def difference_rows(trials: int) -> Iterator[dict[str, object]]:
     sizes = GROUP_SIZES["Herlev's 32 batches"]
     for design, luck in itertools.product(DESIGNS, (0.0, 0.4)):
         real = difference_coverage(sizes, design, luck, trials, gain=0.05)
+        balanced = difference_coverage(sizes, design, luck, trials, balanced=True)
         yield {
             "design": design,
             "luck": luck,
             "false alarms": difference_coverage(sizes, design, luck, trials)["found"],
             "false alarms, F1": difference_coverage(sizes, design, luck, trials, f1=True)["found"],
+            "false alarms, balanced": balanced["found"],
             "coverage of 5 points": real["coverage"],
             "5 points found": real["found"],
         }
@@ -148,8 +187,8 @@ def difference_rows(trials: int) -> Iterator[dict[str, object]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=500)
-    parser.add_argument("--only", choices=["accuracy", "difference"])
+    parser.add_argument("--only", choices=["accuracy", "auc", "difference"])
     options = parser.parse_args()
-    for part, simulate in (("accuracy", accuracy_rows), ("difference", difference_rows)):
+    for part, simulate in (("accuracy", accuracy_rows), ("auc", auc_rows), ("difference", difference_rows)):
         if options.only in (None, part):
             print(pd.DataFrame(simulate(options.trials)).round(2).to_string(index=False), end="\n\n")

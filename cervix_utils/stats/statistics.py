@@ -77,6 +77,65 @@ def accuracy(outcomes: pd.DataFrame, balanced: bool = False) -> Estimate:
     return grouped_mean(outcomes["correct"], outcomes["group"], classes, outcomes.get("cell"))
 
 
+def auc(outcomes: pd.DataFrame) -> Estimate:
+    """The area under the ROC curve, with a 95% interval that allows for cells coming in groups.
+
+    A cell's placement is the share of the other class that it is rightly ranked against, and the AUC is the
+    mean placement in either class. Its variance is Obuchowski's (Biometrics, 1997), from the groups' sums of
+    placements. The interval is that of a share with this variance, so it keeps a width at 100%.
+
+    Parameters
+    ----------
+    outcomes : DataFrame
+        A row for each prediction, with `label` (0 or 1), `p_1` and `group`. Only the order of `p_1` matters.
+        With the columns `cell` and `seed`, each model's cells are ranked apart, and the rows of a cell
+        count as one cell.
+
+    Returns
+    -------
+    Estimate
+        `value`, `low` and `high`, in percent. It is NaN without cells of both classes, and the interval is
+        0 to 100 if a class lies in one group.
+
+    Examples
+    --------
+    >>> cells = pd.DataFrame({"label": [0, 0, 1, 1], "p_1": [0.1, 0.6, 0.4, 0.9], "group": range(4)})
+    >>> auc(cells).value
+    75.0
+    """
+    if not outcomes["label"].isin([0, 1]).all():
+        raise CervixError("An AUC needs two classes, with the labels 0 and 1.")
+    if outcomes[["p_1", "group"]].isna().any(axis=None):
+        raise CervixError("An AUC needs the probability and the group of every cell, and some have none.")
+    rows = outcomes[["label", "p_1", "group"]].astype({"label": int})
+    rows["cell"] = outcomes.get("cell", np.arange(len(rows)))
+    rows["seed"] = outcomes.get("seed", 0)
+    rows["value"] = _placements(rows)
+    rows = rows.dropna(subset="value")
+    if rows.empty:
+        return Estimate(np.nan)
+
+    value = 100 * float(rows.groupby("label")["value"].mean().mean())
+    if rows.groupby("label")["group"].nunique().min() == 1:
+        return Estimate(value, 0.0, 100.0)
+    # The two classes' errors add up in the AUC, where their mean would have half of each.
+    mean = clustered_mean(_by_cell(rows).reset_index())
+    low, high = share_interval(mean._replace(variance=4 * mean.variance))
+    return Estimate(value, min(100 * low, value), max(100 * high, value))
+
+
+def _placements(rows: pd.DataFrame) -> np.ndarray:
+    """For each row, the share of its model's cells of the other class that lie on the right side of it."""
+    repeat = rows.groupby(["seed", "cell"]).cumcount()  # in a transfer, each fold's model scores every cell
+    rows = rows.assign(repeat=repeat.to_numpy())
+    in_model = rows.groupby(["seed", "repeat"])["p_1"]
+    in_class = rows.groupby(["seed", "repeat", "label"])["p_1"]
+    others = in_model.transform("size") - in_class.transform("size")
+    others_below = in_model.rank() - in_class.rank()  # a tie counts as a half
+    share_below = others_below / others
+    return np.where(rows["label"] == 1, share_below, 1 - share_below)
+
+
 def grouped_mean(
     values: pd.Series, groups: pd.Series, classes: pd.Series | None = None, cells: pd.Series | None = None
 ) -> Estimate:
@@ -136,7 +195,9 @@ def _by_cell(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"value": values.mean(), "weight": values.count() / len(rows)})
 
 
-def difference(first: pd.DataFrame, second: pd.DataFrame, of: str = "correct") -> Difference:
+def difference(
+    first: pd.DataFrame, second: pd.DataFrame, of: str = "correct", balanced: bool = False
+) -> Difference:
     """Test whether two methods differ, paired cell by cell.
 
     The test allows for which groups of cells were sampled and, given several folds or seeds, for the luck
@@ -149,6 +210,8 @@ def difference(first: pd.DataFrame, second: pd.DataFrame, of: str = "correct") -
         A cell may have several rows.
     of : str
         The column to compare, whose values lie between 0 and 1. The default compares accuracy.
+    balanced : bool
+        Compare the means of the classes' means instead, such as the balanced accuracies.
 
     Returns
     -------
@@ -162,7 +225,8 @@ def difference(first: pd.DataFrame, second: pd.DataFrame, of: str = "correct") -
     >>> print(gain, f"p = {gain.p:.3f}")
     5.0 (95% interval 1.6 to 8.4) p = 0.004
     """
-    return _paired_test(first.assign(value=first[of]), second.assign(value=second[of]), one_error=1)
+    first, second = first.assign(value=first[of]), second.assign(value=second[of])
+    return _paired_test(first, second, one_error=1, balanced=balanced)
 
 
 def f1_difference(first: pd.DataFrame, second: pd.DataFrame, positive: int = 0) -> Difference:
@@ -198,7 +262,9 @@ def f1_difference(first: pd.DataFrame, second: pd.DataFrame, positive: int = 0) 
     return _paired_test(sides[0], sides[1], one_error=max(scales))
 
 
-def _paired_test(first: pd.DataFrame, second: pd.DataFrame, one_error: float) -> Difference:
+def _paired_test(
+    first: pd.DataFrame, second: pd.DataFrame, one_error: float, balanced: bool = False
+) -> Difference:
     """A t-test of the cells' gaps in `value`. One wrong answer changes a value by about `one_error`."""
     first, second = first.astype({"value": float}), second.astype({"value": float})
     first_cells, second_cells = _by_cell(first), _by_cell(second)
@@ -206,9 +272,13 @@ def _paired_test(first: pd.DataFrame, second: pd.DataFrame, one_error: float) ->
         raise CervixError("A paired comparison needs the same scored cells on both sides.")
     gaps = pd.DataFrame({"value": first_cells["value"] - second_cells["value"]})
     gaps["weight"] = (first_cells["weight"] + second_cells["weight"]) / 2
-    gaps = gaps.reset_index().assign(label=0)
-    if gaps["group"].nunique() == 1:
-        return _most_cautious(np.average(gaps["value"], weights=gaps["weight"]), [(np.inf, 1)])
+    gaps = gaps.reset_index()
+    if not balanced:  # then all cells count alike, as those of one class do
+        gaps, first, second = (rows.assign(label=0) for rows in (gaps, first, second))
+    classes = gaps.groupby("label", observed=True)
+    if classes["group"].nunique().min() == 1:
+        class_means = [np.average(cells["value"], weights=cells["weight"]) for _, cells in classes]
+        return _most_cautious(float(np.mean(class_means)), [(np.inf, 1)])
 
     # Two sides that agree on every cell may still differ on the next: add one disagreement each way.
     mean = clustered_mean(gaps)
@@ -240,7 +310,8 @@ def _training_spreads(side: pd.DataFrame, other: pd.DataFrame) -> Iterator[_Spre
     keys = ["cell", "seed"] if has_same_seeds else ["cell"]
     partner = side[keys].join(other.groupby(keys)["value"].mean(), on=keys)["value"]
     gaps = pd.Series(side["value"].to_numpy() - partner.to_numpy())
-    residuals = (gaps - gaps.mean()) / gaps.count()
+    classes = gaps.groupby(side["label"].to_numpy())
+    residuals = (gaps - classes.transform("mean")) / classes.transform("count") / classes.ngroups
     for name in ("fold", "seed"):
         count = side[name].nunique() if name in side else 1
         if count < 2:
