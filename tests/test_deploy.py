@@ -52,6 +52,7 @@ def test_a_model_classifies_new_cells_as_well_as_its_report_says(home, each_mode
     )
     assert sorted(p.name for p in each_model.iterdir()) == [
         "model.json",
+        "out-of-fold.csv",
         "report.html",
         "weights.safetensors",
     ]
@@ -235,7 +236,7 @@ def test_nothing_is_overwritten_unasked(home, model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda settings: settings.update(format=4), "has format 4"),
+        (lambda settings: settings.update(format=5), "has format 5"),
         (lambda settings: settings.update(weights_sha256="0"), "checksum is wrong"),
         (lambda settings: settings.pop("limits"), "is damaged"),
         (lambda settings: settings["classes"].pop(), "do not match"),

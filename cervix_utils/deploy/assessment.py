@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from cervix_utils.data.collect import Collection
 from cervix_utils.deploy.backing import Backing, fit_backing, learned_classes, least_confidence
+from cervix_utils.deploy.operating_point import Calibration, OperatingPoint, answers
 from cervix_utils.deploy.referral import Limits, unsure
 from cervix_utils.deploy.summary import positive_class, verdict
 from cervix_utils.stats.calibration import fit_scaling
 from cervix_utils.stats.statistics import accuracy
-from cervix_utils.training.ensembles import ensemble_logits, merge_classes
+from cervix_utils.training.ensembles import ensemble_logits
 from cervix_utils.training.results import Result
 
 
@@ -22,50 +22,54 @@ from cervix_utils.training.results import Result
 class Rules:
     """All that is fitted to held-out predictions: how scores become probabilities, and what is accepted."""
 
-    slope: float
-    offsets: np.ndarray
+    calibration: Calibration
+    operating_point: OperatingPoint | None
     limits: Limits
     backing: list[Backing]
 
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(self.slope * scores + self.offsets, axis=1)
+    def answered(self, rows: pd.DataFrame, scores: np.ndarray) -> pd.DataFrame:
+        """The rows with a `prediction`, its probability as `confidence`, `correct` and `p_<label>`."""
+        probabilities = self.calibration.probabilities(scores)
+        prediction = answers(probabilities, self.operating_point)
+        confidence = probabilities[np.arange(len(rows)), prediction]
+        rows = rows.assign(prediction=prediction, confidence=confidence, correct=prediction == rows["label"])
+        return rows.join(pd.DataFrame(probabilities, rows.index).add_prefix("p_"))
 
 
-def held_out_cells(
-    collection: Collection, heads: Sequence[Result], outputs: list[int]
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """A row for each held-out cell, and its scores, from the members of the fold that held it out."""
-    frames, scores = [], []
+def held_out_cells(collection: Collection, heads: Sequence[Result]) -> tuple[pd.DataFrame, np.ndarray]:
+    """A row for each held-out cell, and its logits, from the members of the fold that held it out."""
+    frames, logits = [], []
     for fold in sorted({result.run.fold for result in heads}):
         members = [result.table for result in heads if result.run.fold == fold]
-        logits = ensemble_logits([table.filter(like="logit_").to_numpy(float) for table in members])
-        scores.append(merge_classes(logits, outputs))
+        logits.append(ensemble_logits([table.filter(like="logit_").to_numpy(float) for table in members]))
         distance = np.mean([table["distance"] for table in members], axis=0)
         frames.append(pd.DataFrame({"cell": members[0]["cell"], "fold": fold, "distance": distance}))
     rows = pd.concat(frames, ignore_index=True)
     rows["group"] = collection.cells.groups()[rows["cell"]]
     rows["label"] = collection.cells.labels(collection.classes)[rows["cell"]]
     rows["image"] = [collection.screening.statistics[cell] for cell in rows["cell"]]
-    return rows, np.concatenate(scores)
+    return rows, np.concatenate(logits)
 
 
-def assess(rows: pd.DataFrame, scores: np.ndarray, names: list[str]) -> tuple[Rules, pd.DataFrame]:
+def assess(
+    rows: pd.DataFrame, scores: np.ndarray, names: list[str], sensitivity: float | None = None
+) -> tuple[Rules, pd.DataFrame]:
     """The rules to save, fitted to all the cells, and what `predict` would say of each cell.
 
-    A cell is judged by a calibration, limits and confidences that were fitted to the other folds. An answer
-    that the saved model never accepts is shown as referred in every fold.
+    A cell is judged by a calibration, a threshold, limits and confidences that were fitted to the other
+    folds. An answer that the saved model never accepts is shown as referred in every fold.
     """
     folds = []
     for fold in rows["fold"].unique():
         inside = (rows["fold"] == fold).to_numpy()
-        rules = _fit(rows[~inside], scores[~inside], names)
-        folds.append((rules, _answered(rows[inside], rules.probabilities(scores[inside]))))
-    outcomes = pd.concat([answers for _, answers in folds])
-    saved = replace(_fit(rows, scores, names), backing=fit_backing(outcomes, names))
+        rules = _fit(rows[~inside], scores[~inside], names, sensitivity)
+        folds.append((rules, rules.answered(rows[inside], scores[inside])))
+    outcomes = pd.concat([answered for _, answered in folds])
+    saved = replace(_fit(rows, scores, names, sensitivity), backing=fit_backing(outcomes, names))
 
     reasons = []
-    for rules, answers in folds:
-        for cell in answers.itertuples():
+    for rules, answered in folds:
+        for cell in answered.itertuples():
             backing = saved.backing[cell.prediction]
             if not backing.refusal:
                 backing = rules.backing[cell.prediction]
@@ -74,17 +78,28 @@ def assess(rows: pd.DataFrame, scores: np.ndarray, names: list[str]) -> tuple[Ru
     return saved, outcomes.assign(reason=reasons).sort_values("cell", ignore_index=True)
 
 
-def _fit(rows: pd.DataFrame, scores: np.ndarray, names: list[str]) -> Rules:
-    slope, offsets = fit_scaling(scores, rows["label"].to_numpy())
+def _fit(rows: pd.DataFrame, scores: np.ndarray, names: list[str], sensitivity: float | None) -> Rules:
+    labels = rows["label"].to_numpy()
+    calibration = Calibration(*fit_scaling(scores, labels))
+    point = None
+    if sensitivity:
+        point = OperatingPoint.fit(
+            calibration.probabilities(scores), labels, sensitivity, positive_class(names)
+        )
     limits = Limits.fit(rows["image"].tolist(), rows["distance"].to_numpy())
-    rules = Rules(slope, offsets, limits, backing=[])
-    answers = _answered(rows, rules.probabilities(scores))
-    return replace(rules, backing=[least_confidence(answers, answer, names) for answer in range(len(names))])
+    rules = Rules(calibration, point, limits, backing=[])
+    answered = rules.answered(rows, scores)
+    return replace(rules, backing=[least_confidence(answered, answer, names) for answer in range(len(names))])
 
 
-def _answered(rows: pd.DataFrame, probabilities: np.ndarray) -> pd.DataFrame:
-    prediction, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    return rows.assign(prediction=prediction, confidence=confidence, correct=prediction == rows["label"])
+def fine_settings(collection: Collection, rows: pd.DataFrame, logits: np.ndarray) -> dict[str, Any] | None:
+    """The names and the calibration of the networks' own classes, if the model's answers merge those."""
+    count = logits.shape[1]
+    if count == collection.classes:
+        return None
+    labels = collection.cells.labels(count)[rows["cell"]]
+    calibration = Calibration(*fit_scaling(logits, labels))
+    return {"classes": collection.cells.class_names(count), "calibration": calibration.to_json()}
 
 
 def summarise(outcomes: pd.DataFrame, names: list[str], backing: list[Backing]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ LEAST_RECALL = 20  # a class is learned if its recall's interval lies above this
 MOST_MISSED = 20  # of one class's cells, the share that may be accepted as one other class
 HALF = 50  # the interval of that share must lie under this, and that of an answer's precision above it
 FEWEST_CELLS = 6  # of a class: with fewer, that interval reaches past a half even if none is missed
-CONFIDENCES = (0.0, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)  # tried in turn, until an answer is backed
+CONFIDENCES = (0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)  # tried in turn, until an answer is backed
 AT_CHANCE = "the model has not learned: on held-out cells it was not clearly better than chance"
 
 
@@ -68,7 +68,9 @@ def least_confidence(outcomes: pd.DataFrame, answer: int, names: list[str]) -> B
         name: outcomes[outcomes["label"] == label] for label, name in enumerate(names) if label != answer
     }
     refusal = "too few held-out cells got this answer rightly to back it"
-    for confidence in CONFIDENCES:
+    # At an operating point, one of two answers may be given though the other is likelier. It is not accepted.
+    floor = 0.5 if len(names) == 2 else 0.0
+    for confidence in (floor, *CONFIDENCES):
         is_accepted = (outcomes["prediction"] == answer) & (outcomes["confidence"] >= confidence)
         # A class that is rarely missed at one confidence is so at every higher one.
         others = {name: rows for name, rows in others.items() if not _is_rare(_by_cell(is_accepted, rows))}

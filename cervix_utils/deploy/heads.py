@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from safetensors.numpy import load_file
 from sklearn.covariance import ledoit_wolf
 from sklearn.preprocessing import StandardScaler
 
@@ -36,16 +37,22 @@ class Heads(FromRun):
     def inputs(self) -> Inputs:
         return {"images": self.run.recipe.images_file(self.run.cells)}
 
+    def as_saved(self, weights: Arrays) -> Arrays:
+        """The network's weights as a model's folder is to hold them."""
+        return weights
+
     def compute(self, inputs: Inputs, device: str) -> Output:
         import torch
 
-        from cervix_utils.deploy.member import Member
+        from cervix_utils.deploy.member import Member, in_float32
         from cervix_utils.training.loop import load_images
-        from cervix_utils.training.models import restore
+        from cervix_utils.training.models import assemble
 
         run = self.run
         train, test, _ = run.parts
-        member = Member(restore(run.recipe, run.classes, inputs["weights"], device), heads={})
+        saved = self.as_saved(load_file(inputs["weights"]))
+        weights = {name: torch.tensor(array, device=device) for name, array in saved.items()}
+        member = Member(assemble(run.recipe, run.classes, in_float32(weights)), heads={})
         features = member.features(load_images(inputs["images"], device))
         if not features.isfinite().all():
             raise CervixError(f"{run} diverged, so it has no features.")
@@ -65,6 +72,22 @@ class Heads(FromRun):
             if array.dtype == float:
                 arrays[name] = array.astype(np.float32)
         return arrays
+
+
+@dataclass(frozen=True)
+class Float16Heads(Heads):
+    """The same for a network that is saved in float16, so that all limits hold for the rounded weights."""
+
+    kind = "heads16"
+
+    def as_saved(self, weights: Arrays) -> Arrays:
+        rounded = dict(weights)
+        for name, array in weights.items():
+            if array.dtype == np.float32:
+                if np.abs(array).max(initial=0) > np.finfo(np.float16).max:
+                    raise CervixError(f"{self.run.recipe.model}'s {name} is too large for float16.")
+                rounded[name] = array.astype(np.float16)
+        return rounded
 
 
 def fit_shape(features: np.ndarray, labels: np.ndarray) -> Arrays:

@@ -28,6 +28,7 @@ class Member:
         return torch.cat([self.classifier.features(part / 255) for part in images.split(BATCH)])
 
     def logits(self, features: Tensor) -> Tensor:
+        """The scores of the SVM if there is one, and else of the network's own head."""
         if "svm.weights" in self.heads:
             return svm_scores(features, self.heads)
         return self.classifier.head(features)
@@ -38,6 +39,11 @@ class Member:
         points = features @ self.heads["shape.axes"]
         to_each_class = torch.stack([(points - centre).norm(dim=1) for centre in self.heads["shape.centres"]])
         return self.logits(features).cpu().numpy(), to_each_class.amin(dim=0).cpu().numpy()
+
+
+def in_float32(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Weights may be stored in float16, but no network computes in it."""
+    return {name: each.float() if each.dtype == torch.float16 else each for name, each in weights.items()}
 
 
 def svm_scores(features: Tensor, heads: dict[str, Tensor]) -> Tensor:

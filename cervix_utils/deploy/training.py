@@ -14,10 +14,10 @@ from safetensors.numpy import load_file
 
 from cervix_utils.data.collect import Collection, collect
 from cervix_utils.data.spelling import plain
-from cervix_utils.deploy import assessment, model
+from cervix_utils.deploy import assessment, model, out_of_fold
 from cervix_utils.deploy.device import on_device
 from cervix_utils.deploy.folds import OwnSplit, checked_split
-from cervix_utils.deploy.heads import Heads
+from cervix_utils.deploy.heads import Float16Heads, Heads
 from cervix_utils.deploy.model_page import report_page
 from cervix_utils.deploy.scale import check_pixel_size
 from cervix_utils.deploy.summary import screen_text
@@ -30,6 +30,7 @@ from cervix_utils.experiments.paper_b import kept_columns
 from cervix_utils.files import store_folder
 from cervix_utils.profiles import Profile, profile_named
 from cervix_utils.training.catalogue import architecture
+from cervix_utils.training.ensembles import merge_classes
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.results import Result
 from cervix_utils.training.runs import Run
@@ -53,6 +54,7 @@ def train(
     overwrite: bool = False,
     workers: int | None = None,
     device: str | None = None,
+    float16: bool = False,
     summary_to: TextIO | None = None,
 ) -> dict[str, Any]:
     """Cross-validate a model on labelled cells, fit it to all of them, and save it with its report.
@@ -83,6 +85,9 @@ def train(
         Whether to replace a model in `out`.
     device : str, optional
         "cpu", "cuda", "cuda:N" or "mps". By default, the best that works.
+    float16 : bool
+        Whether to store the weights in float16, which halves the model. They are rounded before the
+        calibration and the limits are fitted.
     summary_to : text stream, optional
         Where to print what the model is worth. By default standard error, with the progress.
 
@@ -113,9 +118,10 @@ def train(
         if folds is None:  # with few groups, each is a fold
             groups = collection.usable["group"].nunique()
             folds = max(2, min(sizes.folds, groups))
-        settings, arrays, page = _make_model(collection, recipe, sizes, folds, workers)
+        contents = _make_model(collection, recipe, sizes, folds, workers, float16)
     _check_free(folder, overwrite)  # another command may have got there first
-    model.save(folder, settings, arrays, page)
+    model.save(folder, contents)
+    settings = contents.settings
     saved = f"Saved the model in {folder}. Read {folder / model.REPORT}"
     print(screen_text(settings["scores"]), saved, sep="\n", file=summary_to or sys.stderr)
     return settings["scores"]
@@ -141,8 +147,8 @@ def _check_free(folder: Path, overwrite: bool) -> None:
 
 
 def _make_model(
-    collection: Collection, recipe: str, profile: Profile, folds: int, workers: int | None
-) -> tuple[dict[str, Any], dict[str, np.ndarray], str]:
+    collection: Collection, recipe: str, profile: Profile, folds: int, workers: int | None, float16: bool
+) -> model.Contents:
     """The model's settings, its arrays and its report."""
     cells, names = collection.cells, collection.names
     if recipe == "paper_b" and len(cells) > MAX_SVM_CELLS:
@@ -162,15 +168,18 @@ def _make_model(
     trained = None
     while trained is None:
         with suppress(Retrained):  # stored runs had lost their weights; now they are here, so start again
-            trained = _train_networks(collection, members, len(outputs), split, profile, workers)
-    rows, scores = assessment.held_out_cells(collection, trained.fold_heads, outputs)
-    rules, outcomes = assessment.assess(rows, scores, names)
+            trained = _train_networks(collection, members, len(outputs), split, profile, workers, float16)
+    rows, logits = assessment.held_out_cells(collection, trained.fold_heads)
+    rules, outcomes = assessment.assess(rows, merge_classes(logits, outputs), names)
     settings = {
         "classes": names,
         "members": {name: asdict(member) for name, member in members.items()},
         "pixel_size": {"micrometres": cells.dataset.pixel_size, "source": collection.scale_source},
         "outputs": outputs,
-        "calibration": {"slope": rules.slope, "offsets": rules.offsets.tolist()},
+        "calibration": rules.calibration.to_json(),
+        "fine": assessment.fine_settings(collection, rows, logits),
+        "operating_point": rules.operating_point and asdict(rules.operating_point),
+        "cell_size": float(np.median([image.side for image in rows["image"]])) * cells.dataset.pixel_size,
         "limits": asdict(rules.limits),
         "backing": [asdict(answer) for answer in rules.backing],
         "scores": assessment.summarise(outcomes, names, rules.backing),
@@ -186,7 +195,8 @@ def _make_model(
         },
     }
     page = report_page(collection, outcomes, settings, method, notes)
-    return settings, trained.arrays, page
+    arrays = trained.arrays | {model.CHECKSUMS: model.checksum_array(collection.usable["checksum"])}
+    return model.Contents(settings, arrays, page, out_of_fold.as_csv(collection, outcomes))
 
 
 def _members(recipe: str, profile: Profile, collection: Collection) -> tuple[dict[str, Recipe], list[int]]:
@@ -236,6 +246,7 @@ def _train_networks(
     split: OwnSplit,
     profile: Profile,
     workers: int | None,
+    float16: bool,
 ) -> Trained:
     """Train each member on each fold and on all the cells, then fit the heads to every network."""
     keep = frozenset({"weights", "features"} if split.validation else {"weights"})
@@ -249,14 +260,16 @@ def _train_networks(
             return list(map(Result, jobs, engine.complete(jobs)))
 
         provenance = results(final + folds)[0].entry.provenance
-        heads = [Heads(run) for run in final + folds]
+        fit_heads = Float16Heads if float16 else Heads
+        heads = [fit_heads(run) for run in final + folds]
         if split.validation:
             paper_b = replace(profile.paper_b, swarms=1)
             searches = results(paper_b.searches(final + folds))
-            heads = [Heads(search.run, kept_columns(search), paper_b.svm) for search in searches]
+            heads = [fit_heads(search.run, kept_columns(search), paper_b.svm) for search in searches]
         fold_heads = results(heads)[len(final) :]
 
         arrays = _kept_arrays(engine, dict(zip(members, final, strict=True)), "weights")
+        arrays = heads[0].as_saved(arrays)
         arrays |= _kept_arrays(engine, dict(zip(members, heads[: len(final)], strict=True)), "heads")
         for run in folds:  # their predictions are stored, so their weights would only fill the disk
             if weights := engine.store.kept(run, "weights"):
