@@ -1,36 +1,43 @@
-"""Get a data set from the data folder, downloading the official archives that it lacks."""
+"""Get a data set from the data folder, downloading the official files that it lacks."""
 
+import hashlib
+import itertools
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from urllib.parse import urljoin
 
 import requests
 import urllib3
 from tqdm import tqdm
 
 from cervix_utils.data.cells import Cells
-from cervix_utils.data.datasets import DATASETS, Dataset
+from cervix_utils.data.datasets import DATASETS, Dataset, cric
+from cervix_utils.data.images import decode
 from cervix_utils.data.survey import survey
-from cervix_utils.errors import Unavailable
+from cervix_utils.errors import CervixError, Unavailable
 from cervix_utils.files import read_json, sha256_of, write_json
 from cervix_utils.locks import lock_on
 
 ATTEMPTS = 3  # that bring nothing new; one that gets further than before starts the count afresh
 TIMEOUT_S = 10  # of silence; three silent attempts end within a minute
 BLOCK_BYTES = 2**20
+DRAFTS = ".downloading"  # hidden, so that nothing in it is taken for cells
+FIGSHARE_ARTICLES = "https://api.figshare.com/v2/articles"
 
-Check = Callable[[Path], None]
+Check = Callable[[Path], object]
 
 
 def load(
     name: str, folder: Path, download: bool = True, advice: str = "pass the folder with --data"
 ) -> Cells:
-    """The whole of a public data set.
+    """A public data set: the whole of it or, of CRIC, the fields that the folder has.
 
     Parameters
     ----------
@@ -39,7 +46,7 @@ def load(
     folder : Path
         Where it lies, packed or unpacked, or is to be downloaded to.
     download : bool
-        Whether to fetch the archives that `folder` lacks.
+        Whether to fetch what `folder` lacks.
     advice : str
         What the error tells the user to do with a copy of their own.
 
@@ -60,19 +67,88 @@ def load(
         return found.whole()
     try:
         if not download or folder.is_file():
-            raise Unavailable(f"No cells of {', '.join(archive.name for archive in absent)} were found.")
+            names = ", ".join(archive.name for archive in absent) or "it"
+            raise Unavailable(f"No cells of {names} were found.")
+        if dataset is cric.CRIC:
+            _fetch_cric(folder)
         for archive in absent:
             check = None if archive.sha256 else partial(_check_content, dataset)
             fetch(f"{dataset.address}/{archive.name}", folder, archive.sha256, check)
     except Unavailable as error:
+        elsewhere = " (or use its Kaggle copy)" if dataset.archives else ""
         raise Unavailable(
             f"{dataset.title} is not in {folder}. {error}\n"
-            f"Download it from {dataset.page} (or use its Kaggle copy) and {advice}."
+            f"Download it from {dataset.page}{elsewhere} and {advice}."
         ) from None
     return survey(folder, (name,))[name].whole()
 
 
-def fetch(url: str, folder: Path, sha256: str | None, check: Check | None = None) -> Path:
+def _fetch_cric(folder: Path) -> None:
+    """Download the table and each field into a hidden folder, which comes into view once it is complete.
+
+    So a download that has stopped is never taken for a part of the set that a user has chosen.
+    """
+    draft = folder / DRAFTS / "cric"
+    try:
+        with lock_on(folder / ".download.lock", wait=True):
+            if survey(folder, ("cric",)):
+                return  # the command that we waited for has fetched it
+            print(f"Downloading CRIC's {len(cric.official_fields())} fields from figshare", file=sys.stderr)
+            fetch(cric.TABLE_ADDRESS, draft, None, _check_cric_table, name=cric.TABLE, quiet=True)
+            _fetch_fields(draft)
+            shutil.rmtree(draft / DRAFTS, ignore_errors=True)
+            names = itertools.chain(["cric"], (f"cric-{number}" for number in itertools.count(2)))
+            draft.rename(next(folder / name for name in names if not (folder / name).exists()))
+    except OSError as error:
+        raise Unavailable(f"Downloading it failed because {_not_writable(folder, error)}.") from None
+
+
+def _fetch_fields(draft: Path) -> None:
+    """Fetch the fields that an earlier command has not."""
+    articles = {f"{field}.png": article for field, article in cric.official_fields().items()}
+    absent = [name for name in articles if not (draft / name).exists()]
+    with _progress_bar(len(articles) - len(absent), len(articles), unit=" fields") as bar:
+        for name in absent:
+            try:
+                _fetch_from_article(articles[name], name, draft)
+            except Unavailable as error:
+                arrived = len(list(draft.glob("*.png")))
+                raise Unavailable(
+                    f"{error} {arrived} of {len(articles)} fields have arrived, and the same command goes on."
+                ) from None
+            bar.update()
+
+
+def _fetch_from_article(number: int, name: str, folder: Path) -> None:
+    """Ask figshare for the address and the checksum of an article's image, and fetch that."""
+
+    def address_and_md5(reply: Path) -> tuple[str, str | None]:
+        with suppress(ValueError, LookupError, TypeError):
+            files = {file["name"]: file for file in read_json(reply)["files"]}
+            return str(files[name]["download_url"]), files[name].get("computed_md5")
+        raise ValueError(f"what arrived is not a figshare article with the file {name}")
+
+    reply = fetch(f"{FIGSHARE_ARTICLES}/{number}", folder, None, address_and_md5, quiet=True)
+    address, md5 = address_and_md5(reply)
+    reply.unlink()  # the next command asks again, in case the address has changed
+
+    def check(image: Path) -> None:
+        content = image.read_bytes()
+        if md5 and hashlib.md5(content, usedforsecurity=False).hexdigest() != md5:
+            raise ValueError("what arrived does not have the MD5 checksum that its article states")
+        decode(content)
+
+    fetch(address, folder, None, check, name=name, quiet=True)
+
+
+def fetch(
+    url: str,
+    folder: Path,
+    sha256: str | None,
+    check: Check | None = None,
+    name: str = "",
+    quiet: bool = False,
+) -> Path:
     """Download a file, going on from where an earlier attempt or command stopped.
 
     The file grows in a hidden folder, and gets its name in `folder` only once it has been verified.
@@ -80,13 +156,18 @@ def fetch(url: str, folder: Path, sha256: str | None, check: Check | None = None
     Parameters
     ----------
     url : str
-        The file's address. With CERVIX_MIRROR set, the file of the same name is taken from there.
+        The file's address. With CERVIX_MIRROR set, the file of the same name is taken from there, and no
+        request goes to any other server.
     folder : Path
         Where the file goes. If it is there already, nothing is downloaded.
     sha256 : str or None
         The file's checksum, if that is known.
     check : callable, optional
         Given the downloaded file, it raises `ValueError`, with the reason, if that is not the right one.
+    name : str, optional
+        The file's name in `folder`. By default, the end of its address.
+    quiet : bool
+        Whether to keep silent about each attempt, as for one of many small files.
 
     Returns
     -------
@@ -97,23 +178,24 @@ def fetch(url: str, folder: Path, sha256: str | None, check: Check | None = None
     Unavailable
         With one sentence on the cause.
     """
-    name = url.rsplit("/", 1)[1]
+    end_of_url = url.rpartition("/")[2]
+    name = name or end_of_url
     if mirror := os.environ.get("CERVIX_MIRROR"):
-        url = f"{mirror.rstrip('/')}/{name}"
-    target, draft = folder / name, _Draft(url, folder / ".downloading" / name)
+        url = f"{mirror.rstrip('/')}/{end_of_url}"
+    target, draft = folder / name, _Draft(url, folder / DRAFTS / name)
     if target.exists():
         return target
     try:
         with lock_on(folder / ".download.lock", wait=True):
             if not target.exists():  # the command that we waited for may have fetched it
-                _download(draft, sha256, check)
+                _download(draft, sha256, check, quiet)
                 draft.path.replace(target)
                 draft.discard()
         return target
     except _Failure as failure:
         cause = str(failure)
     except OSError as error:
-        cause = f"{folder} cannot be written to ({(error.strerror or 'the disk refused').lower()})"
+        cause = _not_writable(folder, error)
     if draft.size:
         cause += f"; the same command goes on from the {tqdm.format_sizeof(draft.size, 'B')} that arrived"
     raise Unavailable(f"Downloading {url} failed because {cause}.")
@@ -152,7 +234,10 @@ class _Draft:
         if self.size:
             headers["Range"] = f"bytes={self.size}-"
         try:
-            with requests.get(self.url, headers=headers, stream=True, timeout=TIMEOUT_S) as reply:
+            hooks = {"response": _stay_on_mirror}
+            with requests.get(
+                self.url, headers=headers, hooks=hooks, stream=True, timeout=TIMEOUT_S
+            ) as reply:
                 self._receive(reply)
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             raise _in_plain_words(error) from None
@@ -184,12 +269,13 @@ class _Draft:
         return []
 
 
-def _download(draft: _Draft, sha256: str | None, check: Check | None) -> None:
+def _download(draft: _Draft, sha256: str | None, check: Check | None, quiet: bool) -> None:
     """Try until the draft is whole and right, or `ATTEMPTS` attempts have brought nothing."""
     failures, furthest = 0, draft.size
     while True:
-        action = "Resuming" if draft.size else "Downloading"
-        print(f"{action} {draft.url}", file=sys.stderr)
+        if not quiet:
+            action = "Resuming" if draft.size else "Downloading"
+            print(f"{action} {draft.url}", file=sys.stderr)
         try:
             draft.complete()
             _verify(draft, sha256, check)
@@ -224,6 +310,23 @@ def _check_content(dataset: Dataset, archive: Path) -> None:
         raise ValueError(f"what arrived is not {dataset.title}'s official set of cells")
 
 
+def _check_cric_table(table: Path) -> None:
+    with suppress(CervixError):
+        if set(cric.cells_in_table(table.name, table.read_bytes())) == set(cric.official_marks().index):
+            return
+    raise ValueError("what arrived is not CRIC's official table")
+
+
+def _stay_on_mirror(reply: requests.Response, **_: object) -> None:
+    """With CERVIX_MIRROR set, refuse a redirection to another server."""
+    if not (reply.is_redirect and os.environ.get("CERVIX_MIRROR")):
+        return
+    address = urljoin(reply.url, reply.headers["Location"])
+    if not address.startswith(urljoin(reply.url, "/")):
+        reply.close()
+        raise _Refusal(f"the mirror points to {address}, and CERVIX_MIRROR allows no other server")
+
+
 def _check_status(reply: requests.Response) -> None:
     if reply.status_code in (requests.codes.ok, requests.codes.partial_content):
         return
@@ -256,8 +359,15 @@ def _in_plain_words(error: Exception) -> _Failure:
     return _Failure("the connection broke off")
 
 
-def _progress_bar(start: int, total: int | None) -> tqdm:
+def _not_writable(folder: Path, error: OSError) -> str:
+    cause = error.strerror or "the disk refused"
+    return f"{folder} cannot be written to ({cause.lower()})"
+
+
+def _progress_bar(start: int, total: int | None, unit: str = "B") -> tqdm:
     """A bar that is redrawn often on a screen, and seldom in a log."""
     is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     every_s = 0.5 if is_watched else 30
-    return tqdm(initial=start, total=total, unit="B", unit_scale=True, mininterval=every_s, delay=every_s)
+    return tqdm(
+        initial=start, total=total, unit=unit, unit_scale=unit == "B", mininterval=every_s, delay=every_s
+    )

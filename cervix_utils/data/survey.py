@@ -31,6 +31,7 @@ class Survey:
     cells: Cells | None
     skipped: dict[str, int]  # files that are not cells, by kind
     problems: Problems
+    refusal: str = ""  # why none of its cells could be listed
 
     def as_json(self) -> dict[str, Any]:
         """What `cervix data --json` prints."""
@@ -40,17 +41,32 @@ class Survey:
             "cells": labels.total(),
             "classes": dict(labels),
             "groups": len(set(self.cells.groups())) if self.cells else 0,
+            "official": self._official_counts(),
             "skipped": sum(self.skipped.values()),
             "skipped_by_kind": self.skipped,
             **self.problems,
         }
 
     def describe_problems(self) -> list[str]:
-        """A line for each kind of problem that the copy has."""
-        return [f"{len(names)} {kind}: {name_some(names)}" for kind, names in self.problems.items() if names]
+        """A line for each way in which the copy differs from the whole official set."""
+        if self.refusal:
+            return [self.refusal]
+        lines = [f"{len(names)} {kind}: {name_some(names)}" for kind, names in self.problems.items() if names]
+        here, official = self.as_json(), self._official_counts()
+        if here["cells"] + len(self.problems["missing"]) < official["cells"]:
+            lines.append(
+                f"a part of the official set: {here['cells']:,} of its {official['cells']:,} cells, "
+                f"and {here['groups']:,} of its {official['groups']:,} groups"
+            )
+        return lines
 
     def whole(self) -> Cells:
-        """The cells, provided that they are the whole official set: a study on less is another study."""
+        """The cells, provided that none is lost or added: a study on other cells is another study.
+
+        CRIC alone may be a part, of whole fields, which all its results then say.
+        """
+        if self.refusal:
+            raise CervixError(self.refusal)
         differs = any(self.problems[kind] for kind in ("missing", "unexpected", "conflicting"))
         if self.cells is None or differs:
             lines = "".join(f"\n  {line}" for line in self.describe_problems())
@@ -59,6 +75,11 @@ class Survey:
                 f"Mend it, or get a new copy from {self.dataset.page}"
             )
         return self.cells
+
+    def _official_counts(self) -> dict[str, int]:
+        cells = [cell.split("/") for cell in self.dataset.official()]
+        groups = self.dataset.groups(pd.DataFrame(cells, columns=["label", "name"]))
+        return {"cells": len(cells), "groups": len(set(groups[self.dataset.widest_group]))}
 
 
 def survey(root: Path, names: tuple[str, ...] | None = None) -> dict[str, Survey]:
@@ -114,21 +135,26 @@ def _survey(
             matches[file] = Match(kind)
     skipped = others + Counter(match.role for match in matches.values() if match.role != CELL)
 
-    cells, problems = _decode_once(dataset, dataset.list_cells(matches))
+    refusal = ""
+    try:
+        cells, problems = _decode_once(dataset, matches)
+    except CervixError as error:  # it is this set's alone, and the others that lie here are still of use
+        refusal = str(error)
+        cells, problems = None, {"duplicated": [], "conflicting": [], "unreadable": [refusal]}
     problems["unreadable"] += [f"{file} ({file.problem})" for file in unopened]
-    official = dataset.official()
+    official = dataset.expected(matches)
     here = {}
     if cells is not None:
         here = {f"{cell.label}/{cell.name}": cell.checksum for cell in cells.manifest.itertuples()}
     problems["missing"] = [cell for cell in official if cell not in here]
-    problems["unexpected"] = [cell for cell in here if official and cell not in official]
+    problems["unexpected"] = [cell for cell in here if cell not in official]
     problems["altered"] = [cell for cell in here if official.get(cell) and official[cell] != here[cell]]
-    return Survey(dataset, cells, dict(skipped), problems)
+    return Survey(dataset, cells, dict(skipped), problems, refusal)
 
 
-def _decode_once(dataset: Dataset, sources: list[CellFile]) -> tuple[Cells | None, Problems]:
+def _decode_once(dataset: Dataset, matches: dict[File, Match]) -> tuple[Cells | None, Problems]:
     """The cells from the cache if no file has changed since they were decoded, and otherwise afresh."""
-    listing = [(_state(cell.file), _state(cell.mask), cell.label, cell.name, cell.mark) for cell in sources]
+    listing = [(str(file), file.size, file.changed, match) for file, match in matches.items()]
     memo = cache.decoded_folder() / f"{dataset.name}-{digest(listing)}.json"
     with suppress(OSError, ValueError, KeyError):  # a missing or damaged cache is made again
         saved = read_json(memo)
@@ -136,14 +162,10 @@ def _decode_once(dataset: Dataset, sources: list[CellFile]) -> tuple[Cells | Non
         cached = Cells(dataset.name, manifest.assign(**dataset.groups(manifest)))
         if is_whole(cached.pixels_file) and (not cached.has_masks or is_whole(cached.masks_file)):
             return cached, saved["problems"]
-    cells, problems = _decode(dataset, sources)
+    cells, problems = _decode(dataset, dataset.list_cells(matches))
     if cells is not None and not problems["unreadable"]:  # a file may become readable without changing
         write_json(memo, {"manifest": cells.manifest.to_dict("list"), "problems": problems})
     return cells, problems
-
-
-def _state(file: File | None) -> tuple[str, int, int] | None:
-    return (str(file), file.size, file.changed) if file else None
 
 
 def _decode(dataset: Dataset, sources: list[CellFile]) -> tuple[Cells | None, Problems]:

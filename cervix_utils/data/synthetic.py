@@ -7,12 +7,13 @@ from cervix_utils.data.datasets import DATASETS
 from cervix_utils.data.images import CYTOPLASM, NUCLEUS
 
 BACKGROUND_COLOUR, CYTOPLASM_COLOUR, NUCLEUS_COLOUR = (200, 200, 205), (150, 160, 185), (110, 80, 140)
+CENTRED_SIDE = 56  # in pixels
 
 
 def draw_cells(
     name: str, per_class: int = 12, seed: int = 0, leak: bool = False, group_size: int = 3
 ) -> list[Cell]:
-    """Cells whose nucleus grows and darkens with the class, and lies off-centre.
+    """Cells whose nucleus grows and darkens with the class. It lies off-centre, unless the set is centred.
 
     Parameters
     ----------
@@ -41,7 +42,7 @@ def draw_cells(
             group, member = divmod(number, group_size)
             if member == 0:
                 stain = random.uniform(-1, 1, 3) * stain_range
-            pixels, mask = _draw(random, grade, stain)
+            pixels, mask = _draw(random, grade, stain, dataset.centred)
             cell_name = dataset.stand_in_name(rank, per_class, group, member)
             cells.append(Cell(label, cell_name, pixels, "generated", mask if dataset.mask_suffix else None))
     return cells
@@ -52,11 +53,16 @@ def generate(name: str, per_class: int = 12, seed: int = 0, leak: bool = False, 
     return Cells.gather(DATASETS[name], draw_cells(name, per_class, seed, leak, group_size))
 
 
-def _draw(random: np.random.Generator, grade: float, stain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _draw(
+    random: np.random.Generator, grade: float, stain: np.ndarray, centred: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """One cell and its mask. `grade` runs from 0, a small and pale nucleus, to 1."""
     height, width = random.integers(40, 64, 2)
-    y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
     centre_x, centre_y = random.uniform(-0.4, 0.4, 2)
+    if centred:  # as if cut around a mark
+        height = width = CENTRED_SIDE
+        centre_x = centre_y = 0
+    y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
     radius = 0.2 + 0.3 * grade
     mask = np.zeros((height, width), np.uint8)
     mask[np.hypot(x, y) < 0.95] = CYTOPLASM

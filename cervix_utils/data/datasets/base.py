@@ -102,6 +102,14 @@ class Dataset:
         with (OFFICIAL_LISTS / f"{self.name}.csv").open(encoding="utf-8") as file:
             return {row["cell"]: row["checksum"] for row in csv.DictReader(file)}
 
+    def expected(self, matches: dict[File, Match]) -> dict[str, str]:
+        """The part of `official` that a copy with these files must have. For most sets, that is all of it."""
+        return self.official()
+
+    def amount(self, cells: int) -> str:
+        """A copy's number of cells in words, which also say if it is only a part of the set."""
+        return f"{cells:,} cells"
+
     def recognise(self, file: File) -> Match | None:
         """What a file is to this set, by its folders and name alone. None if it is not of this set."""
         labels = [self.folders.get(folder.lower()) for folder in reversed(file.parts[:-1])]
@@ -117,7 +125,10 @@ class Dataset:
         return Match(CELL if name == stem else MASK, label, name)
 
     def list_cells(self, matches: dict[File, Match]) -> list[CellFile]:
-        """The cells in the recognised files, each with its mask if it has one."""
+        """The cells in the recognised files, each with its mask if it has one.
+
+        A set whose files must fit each other raises a `CervixError` if they do not.
+        """
         masks = {(label, name): file for file, (role, label, name) in matches.items() if role == MASK}
         return [
             CellFile(file, label, name, masks.get((label, name)))
