@@ -1,4 +1,4 @@
-"""The published facts about both data sets. These run when CERVIX_DATA is set."""
+"""The published facts about the data sets. These run when CERVIX_DATA is set."""
 
 import numpy as np
 import pytest
@@ -39,3 +39,13 @@ def test_sipakmed_and_paper_bs_split(real_data):
     assert (len(cells), len(set(cells.groups()))) == (4049, 966)
     for part, rows in Split("holdout").parts(cells)._asdict().items():
         assert cells.manifest["label"][rows].value_counts().to_dict() == reported("b1")[part].to_dict()
+
+
+def test_cric_is_cut_where_its_nuclei_are(real_data):
+    try:
+        cells = load("cric", real_data, download=False)
+    except Unavailable:
+        pytest.skip("CRIC is not in CERVIX_DATA")
+    mean_cell = np.mean([cells.image(row).mean(axis=2) for row in range(0, len(cells), 10)], axis=0)
+    darkest = np.unravel_index(mean_cell.argmin(), mean_cell.shape)
+    assert darkest == pytest.approx((87, 87), abs=3)
