@@ -3,7 +3,7 @@
 import os
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, TypeVar
@@ -259,6 +259,7 @@ class Study:
         caption: str,
         source: Any = None,
         show: Mapping[str, str] | None = None,
+        best: Hashable | None = None,
     ) -> None:
         """Show a table, and save it as CSV and LaTeX.
 
@@ -274,15 +275,17 @@ class Study:
             By default, all results so far.
         show : dict, optional
             The columns to display, each with its heading. One with no values is left out. The CSV has all.
+        best : optional
+            The label of a row to set in bold.
 
         Examples
         --------
         >>> study.table("scores", scores, "Scores in percent.", show={"config": "recipe", "auc": "AUC"})
         """
         provenance = self.provenance(source)
-        html, text = tables.save(self.out / "tables" / name, table, caption, provenance, show)
+        html, text = tables.save(self.out / "tables" / name, table, caption, provenance, show, best)
         self._item(name, caption, provenance, html=html)
-        display.show(text, html=html)
+        display.show(text, html=html, item=name)
 
     def figure(self, name: str, figure: Figure, caption: str, source: Any = None) -> None:
         """Show a figure, and save it as PNG and PDF. The parameters are as for `table`.
@@ -294,8 +297,8 @@ class Study:
         provenance = self.provenance(source)
         png = plots.save(self.out / "figures" / name, figure, provenance.stamp())
         self._item(name, caption, provenance)
-        display.show(f"Saved figures/{png.name}", png=png.read_bytes())
-        say(f"*{caption}*")
+        display.show(f"Saved figures/{png.name}", png=png.read_bytes(), item=name)
+        display.show(f"*{caption}*", markdown=f"*{caption}*", item=name)
 
     def finding(self, claim: str, estimate: Estimate | float, source: Any = None) -> None:
         """Record our measurement of one of the papers' claims, for the scorecard.
@@ -317,11 +320,40 @@ class Study:
         self.record["findings"][claim] = estimate._asdict() | {"provenance": asdict(self.provenance(source))}
 
     def headline(
-        self, cells: Cells, classes: int, split: str, recipe: str, outcomes: pd.DataFrame, source: Any
+        self,
+        cells: Cells,
+        classes: int,
+        split: str,
+        recipe: str,
+        outcomes: pd.DataFrame,
+        source: Any,
+        trained_on: Cells | None = None,
     ) -> None:
-        """Record a row of headline.csv: the accuracy of a recipe's `outcomes` on a task and a split."""
+        """Record a row of headline.csv: the accuracy of a recipe on a task and a split.
+
+        Parameters
+        ----------
+        cells : Cells
+            The set that was scored.
+        classes : int
+            The task.
+        split, recipe : str
+            Their names in the row, such as "batch" and "paper_a".
+        outcomes : DataFrame
+            The recipe's predictions.
+        source
+            As for `table`.
+        trained_on : Cells, optional
+            For the split "transfer", the set that the model learned from.
+
+        Examples
+        --------
+        >>> study.headline(herlev, 2, "transfer", "ours", predictions, results, trained_on=sipakmed)
+        """
         provenance = self.provenance(source)
         row = {"dataset": cells.name, "classes": classes, "split": split, "recipe": recipe}
+        if trained_on is not None:
+            row["trained_on"] = trained_on.name
         key = files.digest([row, provenance.sizes])
         row |= accuracy(outcomes).columns("accuracy")
         row |= accuracy(outcomes, balanced=True).columns("balanced_accuracy")

@@ -92,15 +92,16 @@ scores = cu.score_runs(results)
 rows = [{"batch": r.batch, "rate": r.rate, "epochs": r.epochs} for r in recipes.values()]
 settings = pd.DataFrame(rows, pd.Index(recipes, name="config"))
 table = settings.join(cu.summarise(scores)).sort_values(rank_by, ascending=False)
+winner = table.index[0]
 
 # %%
 show = {name: name for name in ("batch", "rate", "epochs", "sensitivity", "specificity")}
 show |= {"f1_normal": "F1", "accuracy": "accuracy", "paper_accuracy": "paper's accuracy", "note": "note"}
 caption = (
-    "A Table 3: the grid, with the winner first. Percent, as the mean ± 1.96 standard errors over folds. "
-    "F1 is the normal class's."
+    "A Table 3: the grid of batch sizes, rates and epochs. The best row is first, in bold. "
+    "Percent, as the mean ± 1.96 standard errors over folds. F1 is the normal class's."
 )
-study.table("a_table3_grid", papers.beside(table, "a3"), caption, show=show)
+study.table("a_table3_grid", papers.beside(table, "a3"), caption, show=show, best=winner)
 
 # %%
 figure, (axes,) = plt.subplots(1, len(epochs), figsize=(2 + 2 * len(rates), 2.8), sharey=True, squeeze=False)
@@ -165,7 +166,6 @@ for fold in range(study.profile.folds):
     fair.append(predictions[choice].query("fold == @fold"))
 
 # %%
-winner = table.index[0]
 ways = {
     f"the winner, {winner}, chosen by the scored cells (the paper's way)": accuracy(predictions[winner]),
     "each fold's winner, chosen by the other folds": accuracy(pd.concat(fair)),

@@ -49,6 +49,8 @@ import os
 profile = os.environ.get("CERVIX_PROFILE", "quick")  # or "published", "cpu", "paper", "smoke"
 
 # %%
+import pandas as pd
+
 from cervix_utils import Study, gather_records, papers, plots, rule, say
 
 study = Study(profile, "11_scorecard")
@@ -112,18 +114,19 @@ show = {
     "classes": "classes",
     "split": "split",
     "recipe": "recipe",
+    "trained_on": "trained on",
     "size": "image size (px)",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
 }
 caption = (
-    "Percent, with 95% intervals. The recipe is paper A's (paper_a), paper B's (paper_b), or ours from "
-    "notebook 10. A transfer row names the scored set."
+    "The main results, in percent with 95% intervals. The recipe is paper A's (paper_a), paper B's (paper_b), "
+    "or one of our own. A transfer row is scored on its data set, and was trained on another."
 )
 study.table("headline", headline, caption, show=show)
 
 # %% [markdown]
-# In one picture: what each paper reports, what its recipe scores here, and what ours does. Where a paper has
+# In one picture: what each paper reports, what its recipe scores here, and what ours do. Where a paper has
 # no such test, paper A's recipe stands in.
 
 # %%
@@ -134,7 +137,8 @@ tests = {  # data set, classes, split, and the paper's recipe
     "Herlev, 7 classes, by cell": ("herlev", 7, "cell", "paper_a"),
     "SIPaKMeD, 5 classes, B's split": ("sipakmed", 5, "holdout", "paper_b"),
     "SIPaKMeD, 5 classes, parents held out": ("sipakmed", 5, "parent", "paper_a"),
-    "SIPaKMeD to Herlev, balanced": ("herlev", 2, "transfer", "paper_a"),
+    "CRIC, 2 classes, fields held out": ("cric", 2, "field", "paper_a"),
+    "CRIC, 6 classes, fields held out": ("cric", 6, "field", "paper_a"),
 }
 paper_value = card.set_index("id")["paper_value"]
 published = {
@@ -142,17 +146,60 @@ published = {
     "Herlev, 2 classes, B's split": paper_value["b_herlev2"],
     "SIPaKMeD, 5 classes, B's split": paper_value["b_sipakmed5"],
 }
+our_recipes = {"our recipe": "ours", "our fast recipe": "fast", "our transfer recipe": "transfer"}
 
 # %%
 scores, sources = {}, []
 for test, (dataset, classes, split, papers_recipe) in tests.items():
-    for label, recipe in [("the paper's recipe, rerun", papers_recipe), ("our recipe", "ours")]:
+    for label, recipe in ({"the paper's recipe, rerun": papers_recipe} | our_recipes).items():
         if result := records.headline(dataset, classes, split, recipe):
-            scores[test, label] = result.balanced_accuracy if split == "transfer" else result.accuracy
+            scores[test, label] = result.accuracy
             sources.append(result.provenance)
+
+# %% [markdown]
+# A transfer is scored by its balanced accuracy, since the data sets have different shares of abnormal cells.
+
+# %%
+titles = {"herlev": "Herlev", "sipakmed": "SIPaKMeD", "cric": "CRIC", "": "another set"}
+transfers = headline.query("split == 'transfer' and classes == 2")
+for trained_on, dataset in sorted(set(zip(transfers["trained_on"], transfers["dataset"], strict=True))):
+    test = f"{titles[dataset]}, trained on {titles[trained_on]}"
+    for label, recipe in ({"the paper's recipe, rerun": "paper_a"} | our_recipes).items():
+        if result := records.headline(dataset, 2, "transfer", recipe, trained_on):
+            scores[test, label] = result.balanced_accuracy
+            sources.append(result.provenance)
+
+# %%
 figure = plots.compare(scores, "accuracy (%), with 95% intervals", published)
-caption = "The main results, each at the largest image size that was run."
+caption = "The main results, each at the largest image size that was run. For a transfer, balanced accuracy."
 study.figure("headline_plot", figure, caption, sources)
+
+# %% [markdown]
+# ## Beyond the claims
+# Neither paper holds out related cells, or scores a model on another data set. These sentences put those
+# rows of the picture in words, and the report opens with them.
+
+# %%
+rerun, sentences = "the paper's recipe, rerun", []
+by_cell = scores.get(("Herlev, 2 classes, A's folds by cell", rerun))
+by_batch = scores.get(("Herlev, 2 classes, batches held out", rerun))
+if by_cell and by_batch:
+    sentences.append(
+        f"With whole batches of Herlev held out, paper A's recipe has an accuracy of {by_batch}, "
+        f"against {by_cell.value:.1f} when cells are split one by one."
+    )
+if ours := scores.get(("Herlev, 2 classes, batches held out", "our recipe")):
+    sentences.append(f"On those held-out batches, our recipe has an accuracy of {ours}.")
+
+# %%
+for label, recipe in {rerun: "paper A's recipe", "our transfer recipe": "our transfer recipe"}.items():
+    moved = [score.value for (test, name), score in scores.items() if "trained on" in test and name == label]
+    if len(moved) > 1:
+        sentences.append(
+            f"Trained on one data set and scored on another, {recipe} has a "
+            f"balanced accuracy of {min(moved):.1f} to {max(moved):.1f}, where guessing gets 50."
+        )
+study.table("findings", pd.DataFrame({"finding": sentences}), "What else we found, in percent.", sources)
 study.finish()
 
 # %% [markdown]

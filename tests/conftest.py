@@ -83,6 +83,15 @@ def smoke(sealed, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def rebuilt(sealed, tmp_path_factory):
+    """The bare command, when the download fails: its output folder, and what it printed."""
+    out = tmp_path_factory.mktemp("rebuilt")
+    ran = cervix("run", CERVIX_OUT=out)
+    assert ran.returncode == 0, ran.stderr
+    return out, ran.stdout
+
+
 def cervix(*arguments, cwd=None, **variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     command = [sys.executable, "-m", "cervix_utils", *map(str, arguments)]

@@ -35,8 +35,8 @@ def test_smoke_makes_every_item_of_both_papers_and_marks_it_synthetic(smoke):
     assert set(headline["split"]) == {"cell", "field", "batch", "parent", "holdout", "transfer"}
     assert headline["profile"].str.contains("synthetic").all()
     page = (out / "report.html").read_text("utf-8")
-    assert "synthetic cells" in page and re.search(r'<article id="(\w+)', page)[1] == "scorecard"
-    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert "synthetic cells" in page and page.count('<tr id="claim-') == len(papers.claims())
+    assert len(list(out.glob("pages/*.html"))) == len(notebooks())
 
 
 def test_a_script_needs_no_jupyter_and_a_second_run_trains_nothing(smoke, tmp_path):

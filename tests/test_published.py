@@ -6,22 +6,13 @@ import jupytext
 import nbformat
 import pandas as pd
 import pytest
-from conftest import PAPERS_ITEMS, cervix
+from conftest import PAPERS_ITEMS
 
 from cervix_utils.engine.store import Store
 from cervix_utils.files import PROJECT
 from cervix_utils.reporting import papers, quotes
-from cervix_utils.reporting.records import published_index, read_records
+from cervix_utils.reporting.records import kept_entries, published_index, read_records
 from cervix_utils.runner.notebooks import notebooks
-
-
-@pytest.fixture(scope="module")
-def rebuilt(tmp_path_factory):
-    """The bare command, when the download fails."""
-    out = tmp_path_factory.mktemp("rebuilt")
-    ran = cervix("run", CERVIX_OUT=out)
-    assert ran.returncode == 0, ran.stderr
-    return out, ran.stdout
 
 
 def test_without_data_the_bare_command_rebuilds_and_says_so(rebuilt):
@@ -90,6 +81,7 @@ def test_every_published_run_is_real_and_says_what_made_it():
     index = published_index()
     assert all(record["profile"]["name"] in ("cpu", "paper") for record in index.values())
     assert {name for record in index.values() for name in record["entries"]} <= set(store.names())
+    assert set(kept_entries()) <= set(store.names())
     for entry in map(store.read, store.names("run")):
         assert entry.description["data"] and entry.provenance["device"]
         assert re.match("[0-9a-f]{12}", entry.provenance["commit"])

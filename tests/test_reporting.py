@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cervix_utils.errors import CervixError
 from cervix_utils.files import PROJECT
-from cervix_utils.reporting import papers, plots, quotes, rule, tables
+from cervix_utils.reporting import papers, plots, prose, quotes, rule, tables
 from cervix_utils.reporting.provenance import Provenance
 from cervix_utils.reporting.summary import Summary
 from cervix_utils.stats.statistics import Estimate
@@ -92,7 +92,9 @@ def test_the_scorecard_explains_and_counts_its_verdicts():
 
 def test_merged_provenance_lists_each_value_once():
     merged = Provenance.merge([FULL, replace(FULL, profiles=["cpu"], sizes=[96], epochs=[5])])
-    assert merged.stamp() == "Profile cpu and paper; Herlev; 96 and 224 px; 5 seed(s); CPU."
+    assert merged.stamp() == (
+        "From Herlev at 96 to 224 px, with 5 seeds. Run under the cpu and paper profiles on CPU."
+    )
     assert merged.columns("max_epochs") == {"max_epochs": "10"}
 
 
@@ -100,8 +102,8 @@ def test_a_table_keeps_text_as_text_and_gives_its_provenance(tmp_path):
     table = pd.DataFrame({"name": ["<b>_5%&"], "x": [1.234], "x_low": [1.0], "x_high": [2.0], "y": [np.nan]})
     provenance = Provenance(["quick"], ["Herlev"], sizes=[32], seeds=[2], devices=["CPU"])
     html, _ = tables.save(tmp_path / "t", table, "A <caption>", provenance)
-    assert "&lt;b&gt;_5%&amp;" in html and "<caption>" not in html and "1.23\xa0[1.00," in html
-    assert "Profile quick; Herlev; 32 px; 2 seed(s); CPU." in html
+    assert "&lt;b&gt;_5%&amp;" in html and "<caption>" not in html and "1.23 [1.00," in html
+    assert "From Herlev at 32 px, with 2 seeds. Run under the quick profile on CPU." in html
     assert r"$<$b$>$\_5\%\&" in (tmp_path / "t.tex").read_text()
     assert pd.read_csv(tmp_path / "t.csv").loc[0, ["name", "x", "size"]].tolist() == ["<b>_5%&", 1.234, 32]
 
@@ -166,3 +168,49 @@ def test_a_table_shows_the_chosen_columns_and_saves_them_all(tmp_path):
     assert list(pd.read_csv(tmp_path / "t.csv"))[:4] == list(table)
     with pytest.raises(CervixError, match="no column 'gain'"):
         tables.save(tmp_path / "t", table, "Gains.", FULL, {"gain": "gain"})
+
+
+def test_a_stamp_names_each_device_once_and_plainly():
+    devices = ["Intel(R) Xeon(R) Processor @ 2.60GHz CPU, float32", "NVIDIA A100-SXM4-40GB, float16"]
+    devices += ["NVIDIA H100 80GB HBM3, bfloat16", "NVIDIA H100 80GB HBM3, float32"]
+    stamp = replace(FULL, seeds=[1], devices=devices).stamp()
+    assert "with 1 seed. " in stamp and stamp.endswith("on Intel Xeon CPU, NVIDIA A100-SXM4 and NVIDIA H100.")
+
+
+def test_counts_are_whole_numbers_and_estimates_keep_their_decimals():
+    table = pd.DataFrame({"x": [242, 26.391, 100, np.nan], "x_low": [np.nan, np.nan, 99, np.nan]})
+    shown = tables.readable(table.assign(x_high=table["x_low"] + 1))
+    assert shown["x"].tolist() == ["242", "26.39", "100.00 [99.00,\xa0100.00]", ""]
+
+
+def test_a_table_marks_its_best_row_and_explains_its_blanks(tmp_path):
+    table = pd.DataFrame({"x": [1.5, 2.5], "paper_x": [1.0, np.nan]}, pd.Index(["a", "b"], name="config"))
+    html, _ = tables.save(tmp_path / "t", table, "Scores.", FULL, best="b")
+    assert "<b>2.50</b>" in html and "<b>1.50" not in html and "A blank" in html
+    assert "A blank" not in tables.save(tmp_path / "t", table.dropna(), "Scores.", FULL)[0]
+    with pytest.raises(CervixError, match="no row 'c'"):
+        tables.save(tmp_path / "t", table, "Scores.", FULL, best="c")
+
+
+def test_every_verdict_of_the_rule_has_a_reason():
+    verdicts = {(kind, line.verdict) for kind, lines in rule.RULE.items() for line in lines}
+    verdicts |= {(kind, rule.INCONCLUSIVE) for kind in rule.RULE if kind != "fact"}
+    assert set(rule.REASONS) == verdicts
+
+
+def test_prose_has_its_maths_drawn_and_keeps_a_users_names_as_text():
+    assert "<mfrac>" in prose.to_html(r"A half is $\frac{1}{2}$.")
+    assert 'class="overline"' in prose.to_html(r"$$\overline{a + b}$$")
+    assert "<code>x^</code>" in prose.to_html("A class named $x^$")
+    assert "<script" not in prose.to_html(r"A class named <script> or $\text{<script>}$")
+
+
+def test_transfers_to_one_set_are_told_apart_by_the_set_that_trained_them():
+    record = record_of(2, "paper", (224, 90))
+    for source, value in {"cric": 80, "sipakmed": 70}.items():
+        transfer = {"split": "transfer", "trained_on": source, "accuracy": value}
+        record["headlines"][source] = record["headlines"][224] | transfer
+    summary = Summary({"12_a": record})
+    assert summary.headline_table()["trained_on"].tolist() == ["", "cric", "sipakmed"]
+    assert summary.headline("herlev", 2, "transfer", "paper_a", "cric").accuracy.value == 80
+    assert summary.headline("herlev", 2, "transfer", "paper_a", "herlev") is None

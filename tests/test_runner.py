@@ -6,14 +6,19 @@ import sys
 import time
 
 import jupytext
+import pandas as pd
 import pytest
+from PIL import Image
 
 from cervix_utils import files
+from cervix_utils.engine.entries import Entry
+from cervix_utils.engine.store import Store
 from cervix_utils.errors import CervixError
-from cervix_utils.reporting.records import read_records
-from cervix_utils.runner import command, progress
+from cervix_utils.reporting.records import read_records, record_path
+from cervix_utils.reporting.report import write_report
+from cervix_utils.runner import command, progress, publish
 from cervix_utils.runner.execute import execute
-from cervix_utils.runner.notebooks import publish_findings, records_of_others, unsynced_edits
+from cervix_utils.runner.notebooks import notebooks, publish_findings, records_of_others, unsynced_edits
 
 NOTEBOOK = """# %% tags=["parameters"]
 profile = "published"  # or try profile = "quick"
@@ -159,3 +164,66 @@ def test_a_notebook_shows_our_errors_without_a_traceback(source, tmp_path):
     cells = jupytext.read(tmp_path / "out/notebooks/03_weights.ipynb").cells
     (error,) = [output for cell in cells for output in cell.get("outputs", []) if "traceback" in output]
     assert error.traceback == ["No cells.", "Put them here."]
+
+
+def test_the_template_runs_only_when_asked_for_and_is_never_published(source):
+    template = write(source.with_name("13_your_turn.py"))
+    assert notebooks() == [source] and notebooks("13") == [template]
+    assert findings() == {"03_weights": 95}
+    with pytest.raises(CervixError, match="13_your_turn is for your own cells"):
+        command.run("cpu", "13", may_fall_back=False, publish=True)
+
+
+def test_a_rebuild_names_and_leaves_out_a_notebook_with_no_published_results(source, monkeypatch, capsys):
+    write(source.with_name("14_mine.py"))
+    executed = []
+    monkeypatch.setattr(command, "execute", lambda sources, *_: executed.extend(sources))
+    command.run("published", None, may_fall_back=False, publish=False)
+    assert executed == [source] and "14_mine has no published results" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("only", [None, "13"])
+def test_a_folder_of_other_cells_points_to_notebook_13_and_gets_no_download(source, monkeypatch, only):
+    write(source.with_name("13_your_turn.py"))
+    folder = source.parents[1] / "my cells"
+    (folder / "normal").mkdir(parents=True)
+    Image.new("RGB", (40, 40), "pink").save(folder / "normal/cell.png")
+    monkeypatch.setenv("CERVIX_DATA", str(folder))
+    with pytest.raises(CervixError, match="use notebook 13"):
+        command.run("quick", only, may_fall_back=False, publish=False)
+    assert [path.name for path in folder.iterdir()] == ["normal"]
+
+
+def test_publishing_keeps_the_unused_entries_that_are_listed(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("CERVIX_STORE", str(tmp_path / "store"))
+    store = Store(tmp_path / "store")
+    old, dropped, early = (Entry("cells", {"n": n}, 0, pd.DataFrame({"x": [n]}), {}, {}) for n in range(3))
+    for entry in (old, dropped, early):
+        store.write(entry)
+
+    def published_after_using(*entries):
+        record = {"profile": {"name": "paper", "rank": 2}, "datasets": {}}
+        record["entries"] = [entry.name for entry in entries]
+        files.write_json(record_path(tmp_path, source.stem), record)
+        publish.publish_results([source], tmp_path)
+        return set(Store(tmp_path / "results").names())
+
+    (tmp_path / "results/index.json").unlink()
+    assert published_after_using(old, dropped) == {old.name, dropped.name}
+    files.write_json(tmp_path / "results/kept.json", [old.name, early.name])
+    assert published_after_using() == {old.name, early.name}
+    files.write_json(tmp_path / "results/kept.json", ["run-mistyped"])
+    with pytest.raises(CervixError, match="lists run-mistyped"):
+        published_after_using()
+
+
+def test_notebooks_that_ran_as_scripts_get_pages_with_the_scorecard_after_the_studies(tmp_path):
+    for name in ("11_scorecard", "12_other_laboratories", "13_your_turn"):
+        item = {"caption": f"A Table 1: of {name} <b>.", "stamp": "", "html": ""}
+        record = {"profile": {"name": "quick", "synthetic": False}, "items": {f"of_{name}": item}}
+        files.write_json(record_path(tmp_path, name), record)
+    entry = write_report(tmp_path).read_text("utf-8")
+    assert entry.index("12 · Other") < entry.index("11 · Scorecard") < entry.index("13 · Your turn")
+    assert "has not run" in entry and "of_12_other" in entry and "of_13_your_turn" not in entry
+    page = (tmp_path / "pages/13_your_turn.html").read_text("utf-8")
+    assert 'id="of_13_your_turn"' in page and "--only 13" in page and "turn &lt;b&gt;" in page

@@ -14,7 +14,10 @@ def run(
         str | None,
         typer.Option(help="paper, cpu, quick or smoke. Default: paper with a CUDA GPU, else quick."),
     ] = None,
-    only: Annotated[str | None, typer.Option(help="The notebooks to run, such as 04,05.")] = None,
+    only: Annotated[
+        str | None,
+        typer.Option(help="The notebooks to run, such as 04,05. Default: all but 13, the template."),
+    ] = None,
     data: Annotated[
         Path | None, typer.Option(help="The folder that holds the data sets, or is to get them.")
     ] = None,

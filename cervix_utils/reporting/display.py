@@ -3,8 +3,11 @@
 import sys
 
 
-def show(text: str, html: str = "", markdown: str = "", png: bytes = b"") -> None:
-    """Print the text in a script. A notebook gets all the forms, and displays the richest."""
+def show(text: str, html: str = "", markdown: str = "", png: bytes = b"", item: str = "") -> None:
+    """Print the text in a script. A notebook gets all the forms, and displays the richest.
+
+    `item` names the table or figure that this shows, by which the report finds its place in the notebook.
+    """
     ipython = sys.modules.get("IPython")
     if not (ipython and ipython.get_ipython()):
         encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows cannot encode every sign, such as √
@@ -13,7 +16,8 @@ def show(text: str, html: str = "", markdown: str = "", png: bytes = b"") -> Non
     from IPython.display import display
 
     forms = {"text/plain": text, "text/html": html, "text/markdown": markdown, "image/png": png}
-    display({kind: form for kind, form in forms.items() if form}, raw=True)
+    given = {kind: form for kind, form in forms.items() if form}
+    display(given, raw=True, metadata={"item": item} if item else None)
 
 
 def say(markdown: str) -> None:

@@ -69,6 +69,11 @@ def beside(ours: pd.DataFrame, name: str) -> pd.DataFrame:
     return ours.join(theirs)[order]
 
 
+def references() -> dict[str, dict[str, Any]]:
+    """Each paper's authors, subject and address, under its letter."""
+    return _papers()["paper"]
+
+
 def claims() -> list[dict[str, Any]]:
     """Every claim of both papers, with the fields that papers.toml describes.
 

@@ -1,6 +1,7 @@
 """What a table, a figure or a finding was computed from."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -43,18 +44,48 @@ class Provenance:
         return {name: columns[name] for name in names or columns}
 
     def stamp(self) -> str:
-        """The profile, data, image size, seeds and device, in one line."""
-        forms = {
-            "profile": "Profile {}",
-            "data": "{}",
-            "size": "{} px",
-            "seeds": "{} seed(s)",
-            "device": "{}",
-        }
-        columns = self.columns(*forms)
-        parts = [forms[name].format(text) for name, text in columns.items() if text]
-        return "; ".join(parts) + "."
+        """The data, image size, seeds, profile and device, as sentences.
+
+        Examples
+        --------
+        >>> Provenance(["cpu"], ["Herlev"], sizes=[96, 128, 224], seeds=[3], devices=["CPU"]).stamp()
+        'From Herlev at 96 to 224 px, with 3 seeds. Run under the cpu profile on CPU.'
+        """
+        origin = f"From {_in_words(self.data) or 'cells'}"
+        if self.sizes:
+            origin += f" at {_span(self.sizes)} px"
+        if self.seeds:
+            origin += f", with {_span(self.seeds)} {'seed' if self.seeds == [1] else 'seeds'}"
+        sentences = [origin] if self.data or self.sizes or self.seeds else []
+        if self.profiles:
+            run = f"Run under the {_in_words(self.profiles)} profile"
+            if len(self.profiles) > 1:
+                run += "s"
+            if self.devices:
+                run += f" on {_in_words(sorted(set(map(_device_name, self.devices))))}"
+            sentences.append(run)
+        if self.synthetic:
+            sentences.append("The cells are synthetic")
+        return " ".join(f"{sentence}." for sentence in sentences)
 
 
 def _listed(values: Iterable[object]) -> str:
     return " and ".join(map(str, values))
+
+
+def _in_words(names: Sequence[str]) -> str:
+    """Such as "A, B and C"."""
+    if len(names) < 3:
+        return _listed(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def _span(numbers: Sequence[int]) -> str:
+    low, high = min(numbers), max(numbers)
+    return str(low) if low == high else f"{low} to {high}"
+
+
+def _device_name(device: str) -> str:
+    """A device without its trade marks, clock rate, memory and precision, such as "Intel Xeon CPU"."""
+    name = device.partition(",")[0]
+    return re.sub(r"\((R|TM)\)| Processor| @ \S+|[ -]\d+GB.*", "", name)

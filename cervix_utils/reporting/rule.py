@@ -99,6 +99,24 @@ EXAMPLES = {
     "tie": '"X matches Y"',
     "fact": "a count or a ratio",
 }
+REASONS = {  # what a verdict says of one claim
+    ("gain", REPRODUCED): "Our interval is above zero, and reaches the published gain.",
+    ("gain", SMALLER): "Our interval is above zero, but below the published gain.",
+    ("gain", NOT_REPRODUCED): "Our interval shows no gain, and is below the published one.",
+    ("gain", INCONCLUSIVE): "Our interval holds both zero and the published gain.",
+    ("gain without a value", REPRODUCED): "Our interval is above zero.",
+    ("gain without a value", NOT_REPRODUCED): "Our interval is below zero.",
+    ("gain without a value", INCONCLUSIVE): "Our interval holds zero.",
+    ("figure", REPRODUCED): "Our interval reaches the published figure, and our value is close or higher.",
+    ("figure", SMALLER): "Our interval is below the published figure, but comes within the margin of it.",
+    ("figure", NOT_REPRODUCED): "Our interval is more than the margin below the published figure.",
+    ("figure", INCONCLUSIVE): "Our value is more than the margin lower, but our interval holds the figure.",
+    ("tie", REPRODUCED): "Our whole interval is within the margin of zero.",
+    ("tie", NOT_REPRODUCED): "Our whole interval is further than the margin from zero.",
+    ("tie", INCONCLUSIVE): "Our interval lies partly within the margin of zero, and partly beyond it.",
+    ("fact", REPRODUCED): "Our value agrees with the published one.",
+    ("fact", NOT_REPRODUCED): "Our value differs from the published one.",
+}
 
 
 def judge(kind: str, ours: Estimate, published: float, tolerance: float = 0) -> str:
@@ -118,13 +136,21 @@ def judge(kind: str, ours: Estimate, published: float, tolerance: float = 0) -> 
     >>> rule.judge("figure", Estimate(90, 88, 93), published=95)
     'not reproduced'
     """
-    if kind == "gain" and math.isnan(published):
-        kind = "gain without a value"
+    kind = _kind_in_rule(kind, published)
     margin = tolerance if kind == "fact" else MARGIN
     for line in RULE[kind]:
         if line.applies(ours, published, margin):
             return line.verdict
     return INCONCLUSIVE
+
+
+def reason(kind: str, published: float, verdict: str) -> str:
+    """Why a claim of this kind got the verdict, as a sentence. One that was not tested has none."""
+    return REASONS.get((_kind_in_rule(kind, published), verdict), "")
+
+
+def _kind_in_rule(kind: str, published: float) -> str:
+    return "gain without a value" if kind == "gain" and math.isnan(published) else kind
 
 
 def in_words() -> str:

@@ -53,19 +53,24 @@ class Summary:
         return "; ".join(f"`{profile}` {', '.join(numbers[profile])}" for profile in sorted(numbers))
 
     def headline_table(self) -> pd.DataFrame:
-        """A row for each data set, task, recipe, split and image size."""
+        """A row for each data set, task, recipe, split, training set and image size."""
         table = pd.DataFrame(self._headline_rows()).drop(columns="provenance")
-        return table.sort_values(["dataset", "classes", "recipe", "split"])
+        trained_on = table.pop("trained_on")
+        table.insert(table.columns.get_loc("recipe") + 1, "trained_on", trained_on)
+        return table.sort_values(["dataset", "classes", "recipe", "split", "trained_on"])
 
-    def headline(self, dataset: str, classes: int, split: str, recipe: str) -> Headline | None:
-        """One row of `headline_table`, at the largest image size that was run. None if it was not run."""
+    def headline(
+        self, dataset: str, classes: int, split: str, recipe: str, trained_on: str | None = None
+    ) -> Headline | None:
+        """One row of `headline_table`, at the largest image size that was run. None if it was not run.
+
+        `trained_on` tells transfer rows apart. Without it, any training set will do.
+        """
+        wanted = {"dataset": dataset, "classes": classes, "split": split, "recipe": recipe}
+        if trained_on is not None:
+            wanted["trained_on"] = trained_on
         for row in reversed(self._headline_rows()):
-            if (row["dataset"], row["classes"], row["split"], row["recipe"]) == (
-                dataset,
-                classes,
-                split,
-                recipe,
-            ):
+            if all(row[name] == value for name, value in wanted.items()):
                 accuracy, balanced = _estimate(row, "accuracy"), _estimate(row, "balanced_accuracy")
                 return Headline(accuracy, balanced, Provenance(**row["provenance"]))
         return None
@@ -76,7 +81,8 @@ class Summary:
         rows: dict[str, dict[str, Any]] = {}
         for record in reversed(by_rank):  # so that the one that counts is written last
             rows |= record["headlines"]
-        return sorted(rows.values(), key=lambda row: row["provenance"]["sizes"])
+        filled = [{"trained_on": ""} | row for row in rows.values()]  # only transfer rows have one
+        return sorted(filled, key=lambda row: row["provenance"]["sizes"])
 
 
 def _estimate(row: dict[str, Any], name: str) -> Estimate:

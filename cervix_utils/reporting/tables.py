@@ -1,25 +1,20 @@
 """A table as CSV for programs, and as LaTeX, HTML and text for people."""
 
-import html
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from cervix_utils.errors import CervixError
 from cervix_utils.files import atomic
+from cervix_utils.reporting import latex
 from cervix_utils.reporting.provenance import Provenance
+from cervix_utils.reporting.templating import environment
 
-LONGEST_UNBROKEN = 25  # characters; a longer text may wrap in its cell
-LATEX_ESCAPES = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
-    "\xa0": "~",
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": "$<$",
-    ">": "$>$",
-}
+NUMBERS = re.compile(r"[-+\d\s.,e±\[\]]*")  # a number, perhaps with its interval, or nothing
+ON_BLANKS = "A blank among the published figures is one that the paper's text does not give."
+_TEMPLATES = environment()
 
 
 def save(
@@ -28,11 +23,16 @@ def save(
     caption: str,
     provenance: Provenance,
     show: Mapping[str, str] | None = None,
+    best: Hashable | None = None,
 ) -> tuple[str, str]:
     """Write `stem.csv` and `stem.tex`, and return the HTML and the text.
 
     The CSV has every column. With `show`, the other forms have only those columns, under those headings.
+    They set the row with the label `best` in bold.
     """
+    if best is not None and best not in table.index:
+        raise CervixError(f"The table has no row {best!r} to mark as the best.")
+    best_row = None if best is None else list(table.index).index(best)
     has_row_labels = any(table.index.names)
     table = table.reset_index(drop=not has_row_labels)
     if "profile" in table:  # it gives its provenance row by row
@@ -43,33 +43,33 @@ def save(
         described = table.assign(**provenance.columns("profile", "data", "size", "seeds", "device"))
     with atomic(stem.with_suffix(".csv")) as draft:
         described.to_csv(draft, index=False, float_format="%.5g", lineterminator="\n")
+
     shown = readable(table, show)
+    numeric = [all(map(NUMBERS.fullmatch, column)) for _, column in shown.items()]
+    if _lacks_published_figures(table, show):
+        footer = f"{ON_BLANKS} {footer}"
     with atomic(stem.with_suffix(".tex")) as draft:
-        draft.write_text(_latex(shown, f"{caption} {footer}"), encoding="utf-8")
+        draft.write_text(latex.table(shown, caption, footer, numeric, best_row), encoding="utf-8")
     if show:
         footer += f" All columns are in tables/{stem.name}.csv."
-    return _html(shown, caption, footer), f"{caption}\n{shown.to_string(index=False)}\n{footer}"
+    template = _TEMPLATES.get_template("table.html.j2")
+    html = template.render(cells=shown, caption=caption, footer=footer, numeric=numeric, best=best_row)
+    return html.replace("\n", ""), f"{caption}\n{shown.to_string(index=False)}\n{footer}"
 
 
-def _html(shown: pd.DataFrame, caption: str, footer: str) -> str:
-    unbroken = shown.map(_unbroken)
-    page = (
-        f"<p><b>{html.escape(caption)}</b></p>"
-        f'<div class="scroll" style="overflow-x: auto">{unbroken.to_html(index=False, border=0)}</div>'
-        f"<p><small>{html.escape(footer)}</small></p>"
-    )
-    return re.sub(r"\n *", "", page)
-
-
-def _unbroken(cell: str) -> str:
-    return cell.replace(" ", "\xa0") if len(cell) < LONGEST_UNBROKEN else cell
+def _lacks_published_figures(table: pd.DataFrame, show: Mapping[str, str] | None) -> bool:
+    """Whether a column of a paper's figures is shown with gaps in it."""
+    published = [name for name in show or table if str(name).startswith("paper_")]
+    return any(0 < table[name].count() < len(table) for name in published)
 
 
 def readable(table: pd.DataFrame, show: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Numbers as text. `x_ci` joins `x` as "x ± ci", and `x_low` with `x_high` as "x [low, high]"."""
     cells = {}
     for name in table:
-        cells[name] = [_cell(str(name), value) for value in table[name]]
+        spread = table.get(f"{name}_low", table.get(f"{name}_ci", [None] * len(table)))
+        pairs = zip(table[name], pd.notna(spread), strict=True)
+        cells[name] = [_cell(str(name), value, has_interval) for value, has_interval in pairs]
     text = pd.DataFrame(cells, dtype=object)
     for name in map(str, table):
         text = _join_columns(text, [name, f"{name}_ci"], "{}\xa0±\xa0{}")
@@ -92,7 +92,7 @@ def _join_columns(text: pd.DataFrame, names: list[str], form: str) -> pd.DataFra
     return text.assign(**{names[0]: joined}).drop(columns=names[1:])
 
 
-def _cell(column: str, value: object) -> str:
+def _cell(column: str, value: object, has_interval: bool) -> str:
     """A value as text, with the digits that suit its column."""
     if pd.isna(value):
         return ""
@@ -105,11 +105,7 @@ def _cell(column: str, value: object) -> str:
     is_published = re.search("paper(?! [AB])", column)  # "paper A" heads our own run of that paper's recipe
     if is_published:
         return f"{value:g}"
-    return f"{value:.2f}"
-
-
-def _latex(shown: pd.DataFrame, caption: str) -> str:
-    escape = str.maketrans(LATEX_ESCAPES)
-    body = shown.map(lambda cell: cell.translate(escape))
-    body = body.rename(columns=lambda name: name.translate(escape))
-    return body.to_latex(index=False, caption=caption.translate(escape), position="htbp")
+    is_part_of_an_estimate = has_interval or column.endswith(("_low", "_high", "_ci"))
+    if value.is_integer() and not is_part_of_an_estimate:  # such as a count, which pandas has made a float
+        return f"{value:z.0f}"
+    return f"{value:z.2f}"

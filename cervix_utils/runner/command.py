@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -13,8 +14,11 @@ from pathlib import Path
 from cervix_utils import files
 from cervix_utils.data import download
 from cervix_utils.data.datasets import DATASETS
+from cervix_utils.data.finding import cell_images
+from cervix_utils.data.survey import survey
 from cervix_utils.errors import CervixError, Unavailable, name_some
 from cervix_utils.profiles import PUBLISHED, Profile, profile_named
+from cervix_utils.reporting.records import is_template, published_index
 from cervix_utils.reporting.report import write_report
 from cervix_utils.runner.execute import execute
 from cervix_utils.runner.notebooks import notebooks, publish_findings, unsynced_edits
@@ -31,7 +35,7 @@ def run(name: str | None, only: str | None, may_fall_back: bool, publish: bool) 
     name : str or None
         The profile, "published", or None for the profile that fits this machine.
     only : str or None
-        The notebooks to run, such as "04,05". None runs all.
+        The notebooks to run, such as "04,05". None runs all but the template for a user's own cells.
     may_fall_back : bool
         Whether to rebuild the published results if the cells or the pretrained weights cannot be had.
     publish : bool
@@ -43,19 +47,27 @@ def run(name: str | None, only: str | None, may_fall_back: bool, publish: bool) 
     sources = notebooks(only)
     if publish and not files.IN_CHECKOUT:
         raise CervixError("--publish rewrites the project's own files, so it needs a checkout of it.")
+    templates = [source.stem for source in sources if is_template(source.stem)]
+    if publish and templates:
+        raise CervixError(f"{templates[0]} is for your own cells, and is never published.")
     if unsynced := [advice for source in sources if (advice := unsynced_edits(source))]:
         raise CervixError("\n".join(unsynced))
 
     notice = REBUILT
     if name != PUBLISHED:
         profile = _choose_profile(name, publish)
+        if not profile.synthetic:
+            _refuse_other_cells(files.data_folder())
         try:
-            _get_ready(profile, with_weights=may_fall_back)
+            if len(templates) < len(sources):  # a template loads the cells that it names, and no others
+                _get_ready(profile, with_weights=may_fall_back)
             name, notice = profile.name, ""
         except Unavailable as error:
             if not may_fall_back:
                 raise
             name, notice = PUBLISHED, f"{REBUILT}\n{error}"
+    if name == PUBLISHED and only is None:
+        sources = _with_published_results(sources)
 
     out = files.out_folder(name)
     print(f"{notice}\nWriting to {out}".strip(), flush=True)
@@ -115,6 +127,29 @@ def _get_ready(profile: Profile, with_weights: bool) -> None:
     if with_weights:
         for model in {profile.a_model, profile.b_model}:
             pretrained_file(model)
+
+
+def _refuse_other_cells(folder: Path) -> None:
+    """A folder with images, but none of a public set, is the user's own. Nothing is downloaded into it."""
+    if not folder.exists() or survey(folder):
+        return
+    if any(not file.problem for file in cell_images(folder, Counter())):
+        titles = ", ".join(dataset.title for dataset in DATASETS.values())
+        raise CervixError(
+            f"{folder} holds images, but none of the public data sets ({titles}). Nothing was downloaded.\n"
+            "To run the papers' studies on your own cells, use notebook 13: name them in the parameter cell "
+            "of notebooks/13_your_turn.py, and run `cervix run --only 13` without --data.\n"
+            "To check the papers, give --data a folder that has the public sets, or an empty one for them."
+        )
+
+
+def _with_published_results(sources: list[Path]) -> list[Path]:
+    """The notebooks that can be rebuilt from results/. It names the others, such as a new one."""
+    published = published_index()
+    for source in sources:
+        if source.stem not in published:
+            print(f"Left out: {source.stem} has no published results.")
+    return [source for source in sources if source.stem in published]
 
 
 def _find_dataset(name: str, is_needed: bool) -> None:

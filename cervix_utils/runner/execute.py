@@ -16,7 +16,7 @@ from cervix_utils import files
 from cervix_utils.engine.store import Store
 from cervix_utils.errors import CervixError
 from cervix_utils.profiles import PUBLISHED
-from cervix_utils.reporting.records import read_records
+from cervix_utils.reporting.records import executed_path, is_scorecard, read_records
 from cervix_utils.runner.notebooks import is_as_published, seal
 from cervix_utils.runner.progress import Progress
 
@@ -31,7 +31,8 @@ def execute(sources: list[Path], profile: str, out: Path) -> None:
     """
     # Notebooks that only read the store go side by side. The others train on every core, so take turns.
     reading = [source for source in sources if _only_reads(source, profile, out)]
-    training = sorted((source for source in sources if source not in reading), key=_is_scorecard)
+    training = [source for source in sources if source not in reading]
+    training.sort(key=lambda source: is_scorecard(source.stem))
     failures = []
 
     with tempfile.TemporaryDirectory() as folder:
@@ -42,8 +43,8 @@ def execute(sources: list[Path], profile: str, out: Path) -> None:
 
         def run(source: Path) -> None:
             try:
-                _papermill(source, profile, out / "notebooks" / f"{source.stem}.ipynb", scratch)
-                computed = seal(source, profile, out)["computed"]
+                _papermill(source, profile, executed_path(out, source.stem), scratch)
+                computed = seal(source, profile, out, executed=True)["computed"]
                 progress.say(f"{source.stem}: done, {computed or 'no'} jobs computed")
             except CervixError as error:
                 if isinstance(error, _Killed) or is_as_published(source):
@@ -72,14 +73,9 @@ def _describe_kernel(scratch: Path) -> None:
     files.write_json(scratch / "kernels/cervix/kernel.json", KERNELSPEC | {"argv": argv})
 
 
-def _is_scorecard(source: Path) -> bool:
-    """The scorecard sums up the other notebooks, so it runs after them all."""
-    return "scorecard" in source.stem
-
-
 def _only_reads(source: Path, profile: str, out: Path) -> bool:
     """Whether all the results of the notebook's last run are stored."""
-    if _is_scorecard(source):
+    if is_scorecard(source.stem):
         return False
     if profile == PUBLISHED:
         return True

@@ -9,16 +9,16 @@ from typing import Any
 
 from cervix_utils import files
 from cervix_utils.errors import CervixError
-from cervix_utils.reporting.records import published_index, read_records, record_path
+from cervix_utils.reporting.records import is_template, published_index, read_records, record_path
 
 Record = dict[str, Any]
 
 
 def notebooks(only: str | None = None) -> list[Path]:
-    """The `.py` files of all the notebooks, or of those in a list such as "04,05"."""
+    """The `.py` files of the notebooks in a list such as "04,05". By default, of all but templates."""
     sources = sorted((files.PROJECT / "notebooks").glob("[0-9][0-9]_*.py"))
     if only is None:
-        return sources
+        return [source for source in sources if not is_template(source.stem)]
     chosen = set()
     for word in only.replace(",", " ").split() or [only]:
         name_or_number = Path(word).stem.zfill(2)
@@ -93,12 +93,15 @@ def records_of_others(notebook: str, profile: str, datasets: dict[str, Any]) -> 
     return records
 
 
-def seal(source: Path, profile: str, out: Path) -> Record:
-    """Mark a new record as that of the notebook as it stands on disk, not of one edited in a browser."""
+def seal(source: Path, profile: str, out: Path, executed: bool = False) -> Record:
+    """Mark a new record as that of the notebook as it stands on disk, not of one edited in a browser.
+
+    `executed` says that the same run has left a copy of the notebook with its outputs, for the report.
+    """
     record, signature = read_records(out).get(source.stem), _signature(source, profile)
     if record is None or record.get("signature", signature) != signature:  # an earlier version left it
         raise CervixError(f"{source.name} ended without a call of study.finish().")
-    record["signature"] = signature
+    record |= {"signature": signature, "executed": executed}
     files.write_json(record_path(out, source.stem), record)
     return record
 
@@ -116,7 +119,7 @@ def publish_findings(sources: list[Path], out: Path) -> None:
         if not published or record["profile"]["name"] != published["profile"]["name"]:
             continue
         if set(record["entries"]) <= set(published["entries"]):
-            parts = record.keys() - {"items", "entries", "computed", "signature"}
+            parts = record.keys() - {"items", "entries", "computed", "signature", "executed"}
             findings[source.stem] = {part: record[part] for part in sorted(parts)}
             findings[source.stem]["cells"] = _cells_digest(source)
     files.write_json(_findings_path(), {name: findings[name] for name in index if name in findings})

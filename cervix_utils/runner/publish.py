@@ -13,7 +13,13 @@ from cervix_utils.engine.store import Store
 from cervix_utils.errors import CervixError
 from cervix_utils.profiles import PUBLISHED
 from cervix_utils.reporting import quotes
-from cervix_utils.reporting.records import index_path, published_index, read_records
+from cervix_utils.reporting.records import (
+    executed_path,
+    index_path,
+    kept_entries,
+    published_index,
+    read_records,
+)
 from cervix_utils.runner.execute import execute
 from cervix_utils.runner.notebooks import Record, notebooks
 
@@ -32,13 +38,25 @@ def publish_results(sources: list[Path], out: Path) -> None:
             new_records[source.stem] = {part: new[part] for part in ("profile", "datasets", "entries")}
 
     staying = {name: record for name, record in index.items() if name not in new_records}
-    for entry in _changed_entries(_entry_names(new_records), store, results, staying):
+    changed = _changed_entries(_entry_names(new_records), store, results, staying)
+    for entry in _kept_but_absent(store, results) + changed:
         write_entry(results.path(entry.name), entry)
     files.write_json(index_path(), dict(sorted((index | new_records).items())))
-    for name in _entry_names(index) - _entry_names(index | new_records):
+    for name in _entry_names(index) - _entry_names(index | new_records) - set(kept_entries()):
         unused = results.read(name)
         if unused and not _is_from_a_gpu(unused):  # few can make those again, so they stay for `store merge`
             results.path(name).unlink()
+
+
+def _kept_but_absent(store: Store, results: Store) -> list[Entry]:
+    """The entries of results/kept.json that have yet to be copied there."""
+    absent = []
+    for name in sorted(set(kept_entries()) - set(results.names())):
+        entry = store.read(name)
+        if entry is None:
+            raise CervixError(f"results/kept.json lists {name}, which is in neither results/ nor the store.")
+        absent.append(entry)
+    return absent
 
 
 def _size(record: Record) -> tuple[int, int]:
@@ -85,7 +103,7 @@ def publish_outputs() -> None:
         shutil.copytree(out / "figures", figures, dirs_exist_ok=True)
         shutil.copytree(out / "tables", figures / "tables", dirs_exist_ok=True)
         for source in sources:
-            _pair(source, out / "notebooks" / f"{source.stem}.ipynb")
+            _pair(source, executed_path(out, source.stem))
     for page in quotes.pages():
         page.write_text(quotes.refreshed(page.read_text("utf-8"), figures / "tables"), "utf-8")
 
