@@ -5,21 +5,33 @@ from typing import Annotated
 
 import typer
 
-from cervix_utils.cli.options import ClassLevel, Device, Labels, set_variables
+from cervix_utils.cli.options import CellSize, ClassLevel, Device, Labels, Merge, set_variables
 
 
 def describe_data(
     path: Annotated[Path, typer.Argument(help="A folder, or a zip or 7z archive.")],
     labels: Labels = None,
     class_level: ClassLevel = None,
+    pixel_size: Annotated[
+        float | None, typer.Option(help="Micrometres a pixel. Default: what each file states.")
+    ] = None,
+    cell_size: CellSize = None,
+    merge: Merge = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="One object, or a list if both public sets are there.")
+        bool, typer.Option("--json", help="One object, or a list if several public sets are there.")
     ] = False,
 ) -> None:
     """Say how `train` would read these cells, and what it would leave out."""
     from cervix_utils.data.describe import describe
+    from cervix_utils.deploy.scale import check_pixel_size
 
-    print(describe(path.expanduser(), labels and labels.expanduser(), class_level, as_json))
+    check_pixel_size(pixel_size)
+    path, labels = path.expanduser(), labels and labels.expanduser()
+    print(
+        describe(
+            path, labels, class_level, as_json, pixel_size=pixel_size, cell_size=cell_size, merge=merge or ()
+        )
+    )
 
 
 def predict(

@@ -14,7 +14,18 @@ Workers = Annotated[
 ]
 Labels = Annotated[
     Path | None,
-    typer.Option(help="A CSV file or workbook with the columns file, label and perhaps group."),
+    typer.Option(
+        help="A CSV file or workbook with the columns file, label and perhaps group. For whole fields, "
+        "with x and y too; or QuPath's GeoJSON, as a file or a folder."
+    ),
+]
+CellSize = Annotated[
+    float | None,
+    typer.Option(help="Micrometres across the square that is cut around each mark. Default: 40."),
+]
+Merge = Annotated[
+    list[str] | None,
+    typer.Option(help='Labels to answer as one class, as in "abnormal=LSIL,HSIL". It may be repeated.'),
 ]
 ClassLevel = Annotated[
     int | None,

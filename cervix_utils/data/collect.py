@@ -1,6 +1,7 @@
 """A user's labelled images as `Cells`: from a public set, a folder for each class, or a labels file."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +10,16 @@ import pandas as pd
 from cervix_utils.data.cells import Cell, Cells
 from cervix_utils.data.datasets import Dataset
 from cervix_utils.data.datasets.base import CELL
-from cervix_utils.data.grouping import find_families, group_by_folders, group_by_names, link
+from cervix_utils.data.fields import CELL_SIZE, check_cell_size, side_in_pixels
+from cervix_utils.data.grouping import find_families, group_by_fields, group_by_folders, group_by_names, link
 from cervix_utils.data.images import ENDINGS
 from cervix_utils.data.inventory import Inventory
 from cervix_utils.data.labels import read_labels
 from cervix_utils.data.layout import MAX_CLASSES, find_classes
 from cervix_utils.data.magnification import to_one_scale
-from cervix_utils.data.reading import CellFile, ReadCell, check_headers, read_cells
+from cervix_utils.data.marks import known_pixel_size
+from cervix_utils.data.merging import merged_classes
+from cervix_utils.data.reading import CellFile, ReadCell, check_headers, check_total, read_cells
 from cervix_utils.data.screening import Screening, screen
 from cervix_utils.data.spelling import plain, usual_spellings
 from cervix_utils.data.tree import Tree
@@ -32,8 +36,9 @@ class Collection:
     scale_source: str  # of the pixel size: "given", "stated", "known" for a public set, or "assumed"
     screening: Screening  # the images that are no cell
     skipped: Counter[str]  # files that are not used, by kind
-    unreadable: list[str]  # each file that will not open, with the cause
+    unreadable: list[str]  # each file that will not open and each mark that is off its image, with the cause
     notes: list[str]
+    cell_size: float | None = None  # in micrometres, if the cells were cut from fields
 
     @property
     def names(self) -> list[str]:
@@ -53,6 +58,9 @@ def collect(
     classes: int | None = None,
     pixel_size: float | None = None,
     class_level: int | None = None,
+    *,
+    cell_size: float | None = None,
+    merge: Sequence[str] = (),
 ) -> Collection:
     """Read labelled images as `cervix train` does, and cache their pixels.
 
@@ -61,13 +69,18 @@ def collect(
     data : Path
         A folder or an archive: a public set, a folder for each class, or the images of `labels`.
     labels : Path, optional
-        A CSV file or workbook with each image's label and, if known, its group.
+        A CSV file or workbook with each image's label and, if known, its group. For whole fields, a table
+        that also has each cell's point or box, or QuPath's GeoJSON: a file, or a folder of them.
     classes : int, optional
         Chooses among the tasks of a public set.
     pixel_size : float, optional
         In micrometres. It overrules what the files state.
     class_level : int, optional
         The level of folders that holds the classes, where 1 is those that lie directly in `data`.
+    cell_size : float, optional
+        The side of the square that is cut around a mark, in micrometres. By default 40.
+    merge : sequence of str
+        Labels to answer as one class, such as "abnormal=LSIL,HSIL". The cells keep their own labels too.
 
     Returns
     -------
@@ -80,7 +93,10 @@ def collect(
     >>> collection.names
     ['normal', 'abnormal']
     """
-    collection, decoded = read_own(Inventory(data, labels), labels, classes, pixel_size, class_level)
+    inventory = Inventory(data, labels)
+    collection, decoded = read_own(
+        inventory, labels, classes, pixel_size, class_level, cell_size=cell_size, merge=merge
+    )
     collection.cells.cache_pixels(decoded)
     return collection
 
@@ -91,12 +107,18 @@ def read_own(
     classes: int | None = None,
     pixel_size: float | None = None,
     class_level: int | None = None,
+    *,
+    cell_size: float | None = None,
+    merge: Sequence[str] = (),
 ) -> tuple[Collection, list[Cell]]:
     """All of `collect` that needs no cache: label the images, decode them, and scale and group the cells."""
     if labels and class_level:
         raise CervixError(
             "--labels gives the classes, so --class-level has nothing to choose. Give one of them."
         )
+    if classes and merge:
+        raise CervixError("--classes and --merge both choose the classes. Give one of them.")
+    check_cell_size(cell_size)
     public = None if labels or class_level else _public_set(inventory)
     if classes and not public:
         raise CervixError("--classes chooses a task of a public set. Other cells keep their own classes.")
@@ -104,15 +126,22 @@ def read_own(
     notes: list[str] = []
     unreadable = [f"{file} ({file.problem})" for file in inventory.unopened]
     try:
-        sources = _label(inventory, public, labels, class_level, notes)
-        cells = _decode(sources, public, unreadable)
-        own, answers = _classes({cell.source.label for cell in cells}, public, classes)
+        sources = _label(inventory, public, labels, class_level, bool(cell_size), notes)
+        cell_size = _cell_size(sources, cell_size)
+        known = public.pixel_size if public else known_pixel_size({source.file for source in sources})
+        own, answers = _classes({source.label for source in sources}, public, classes, merge)
+        if cell_size:
+            cells = _cut_out(sources, pixel_size or known, cell_size, unreadable)
+        else:
+            cells = _decode(sources, public, unreadable)
+        if lost := set(own) - {cell.source.label for cell in cells}:
+            raise CervixError(f"No image of {name_some(sorted(lost))} can be read.")
     except CervixError as error:  # what was left out is often the cause
         raise CervixError("\n".join([str(error), *notes, *_left_out(inventory, unreadable)])) from error
     notes += _left_out(inventory, unreadable)
 
     cells.sort(key=lambda cell: (own.index(cell.source.label), cell.source.name))  # as `Cells` are ordered
-    cells, scale, scale_source = to_one_scale(cells, pixel_size, public, notes)
+    cells, scale, scale_source = to_one_scale(cells, pixel_size, known, notes)
     screening = screen(cells, None if scale_source == "assumed" else scale)
     notes += screening.notes
     if not public:  # whose classes are known to be classes
@@ -123,7 +152,8 @@ def read_own(
     classes = len(set(answers))
     title = public.title if public else "your cells"
     tasks = {len(own): own, classes: answers}
-    dataset = Dataset("own", title, {label: label for label in own}, tasks, "group", scale)
+    folders = {label: label for label in own}
+    dataset = Dataset("own", title, folders, tasks, "group", scale, centred=bool(cell_size))
     unlabelled = len(inventory.images) - len({source.file for source in sources}) if labels else 0
     skipped = inventory.counts() + Counter({"no label": unlabelled, "unreadable": len(unreadable)})
     skipped.update(screening.left_out.values())
@@ -131,7 +161,9 @@ def read_own(
     decoded = [Cell(source.label, source.name, image.pixels, image.file_format) for source, image, _ in cells]
     listed = Cells.listed(dataset, decoded)
     listed.manifest["group"] = groups
-    collection = Collection(listed, classes, grouped, scale_source, screening, skipped, unreadable, notes)
+    collection = Collection(
+        listed, classes, grouped, scale_source, screening, skipped, unreadable, notes, cell_size
+    )
     return collection, decoded
 
 
@@ -155,6 +187,7 @@ def _label(
     public: Dataset | None,
     labels: Path | None,
     class_level: int | None,
+    of_fields: bool,
     notes: list[str],
 ) -> list[CellFile]:
     """The images that have a label, each with its groups. A cell is named by its path below the root."""
@@ -164,10 +197,15 @@ def _label(
         raise CervixError(f"No cells in {inventory.root}: it holds no images ({', '.join(sorted(ENDINGS))}).")
     if public:
         return _by_public_set(inventory, public, notes)
-    cells = _by_labels(inventory, labels, notes) if labels else _by_folders(inventory, class_level, notes)
+    if labels:
+        cells = _by_labels(inventory, labels, of_fields, notes)
+    else:
+        cells = _by_folders(inventory, class_level, notes)
     names = list(dict.fromkeys(cell.label for cell in cells))
     if len(names) > MAX_CLASSES:
         raise CervixError(f"{len(names)} classes are past the limit of {MAX_CLASSES}: {name_some(names)}.")
+    if any(cell.mark for cell in cells):
+        return group_by_fields(cells, notes)
     if any(cell.groups for cell in cells):
         return cells
     return group_by_names(cells, notes)
@@ -195,10 +233,13 @@ def _by_public_set(inventory: Inventory, dataset: Dataset, notes: list[str]) -> 
     return cells
 
 
-def _by_labels(inventory: Inventory, labels: Path, notes: list[str]) -> list[CellFile]:
-    rows, label_notes = read_labels(labels, inventory.images, inventory.root)
+def _by_labels(inventory: Inventory, labels: Path, of_fields: bool, notes: list[str]) -> list[CellFile]:
+    rows, label_notes = read_labels(labels, inventory.images, inventory.root, of_fields)
     notes += label_notes
-    cells = [row._replace(name=inventory.name_of(row.file)) for row in rows]
+    cells = []
+    for row in rows:
+        path = inventory.name_of(row.file)
+        cells.append(row._replace(name=f"{path}#{row.mark.x:g},{row.mark.y:g}" if row.mark else path))
     if any(cell.groups for cell in cells):
         return cells
     tree = Tree(Counter(cell.file.folders for cell in cells))
@@ -219,7 +260,7 @@ def _by_folders(inventory: Inventory, class_level: int | None, notes: list[str])
         where = f" at --class-level {class_level}" if class_level else ""
         raise CervixError(
             f"{inventory.root} has no folder for each class{where}. "
-            "Sort the images into some, or give --labels."
+            "Sort the images into some, or give --labels, which can also mark the cells in whole fields."
         )
 
     pooled = {step.name for folders in classes for step in tree.pooled[folders] if step != classes[folders]}
@@ -255,8 +296,34 @@ def _decode(sources: list[CellFile], public: Dataset | None, unreadable: list[st
     check_headers(files)
     cells, failed = read_cells(sources)
     unreadable += failed
-    if lost := {source.label for source in sources} - {cell.source.label for cell in cells}:
-        raise CervixError(f"No image of {name_some(sorted(lost))} can be read.")
+    return cells
+
+
+def _cell_size(sources: list[CellFile], given: float | None) -> float | None:
+    """The size to cut marked cells at, or None for crops."""
+    if any(source.mark for source in sources):
+        return given or CELL_SIZE
+    if given and sources:
+        raise CervixError(
+            "--cell-size is for cells that are marked in whole fields, and these have no marks. "
+            "Give --labels a table with x and y, or QuPath's GeoJSON."
+        )
+    return None
+
+
+def _cut_out(
+    sources: list[CellFile], pixel_size: float | None, cell_size: float, unreadable: list[str]
+) -> list[ReadCell]:
+    """As `_decode`, for marked cells. Only their squares count towards the limit on pixels."""
+    if pixel_size:
+        check_total(len(sources) * side_in_pixels(pixel_size, cell_size) ** 2)
+    cells, failed = read_cells([source._replace(side=0) for source in sources], pixel_size, cell_size)
+    unreadable += failed
+    if len(cells) < len(sources) / 2:
+        raise CervixError(
+            f"Only {len(cells):,} of {len(sources):,} marks lie on a cell of an image that can be read. "
+            "Check that they were made on these images, at this size."
+        )
     return cells
 
 
@@ -268,7 +335,7 @@ def _check_classes_have_cells(cells: list[ReadCell], screening: Screening) -> No
 
 
 def _classes(
-    labels: set[str], public: Dataset | None, classes: int | None
+    labels: set[str], public: Dataset | None, classes: int | None, merge: Sequence[str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The classes that are there, and what the model is to answer for each."""
     if public:
@@ -280,6 +347,10 @@ def _classes(
     else:
         normal_first = sorted(labels, key=lambda label: (plain(label) != "normal", plain(label)))
         own = answers = tuple(normal_first)
+    if merge and labels:
+        merged = merged_classes(merge, public.classes if public else own)
+        own = tuple(sorted(own, key=lambda label: plain(merged[label]) != "normal"))
+        answers = tuple(merged[label] for label in own)
     if len(set(answers)) < 2:
         found = f"one class only, {answers[0]}" if answers else "no labelled image"
         raise CervixError(f"There is {found}. A model needs two classes or more.")

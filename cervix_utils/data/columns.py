@@ -11,7 +11,7 @@ from cervix_utils.errors import CervixError, name_some
 # Headings are compared by `heading_key`. The OTHER ones count only where none of the usual ones is there.
 FILE_HEADINGS = ("file", "filepath", "imagefile", "imagepath", "path", "image", "fname", "img", "imgpath")
 OTHER_FILE_HEADINGS = (
-    *("files", "images", "picture", "photo", "crop", "cell", "name", "id"),
+    *("files", "images", "picture", "photo", "field", "fov", "crop", "cell", "name", "id"),
     *("datei", "bild", "fichier", "archivo", "arquivo", "imagen", "imagem"),
 )
 LABEL_HEADINGS = ("labels", "class", "category", "diagnosis")
@@ -57,6 +57,16 @@ def columns_headed(headings: list[str], known: tuple[str, ...]) -> list[int]:
     """The positions of the headings that are known, in the order of `known`."""
     keys = [heading_key(heading) for heading in headings]
     return [column for wanted in known for column, key in enumerate(keys) if key == wanted]
+
+
+def file_columns(headings: list[str]) -> list[int]:
+    """The columns that may name images."""
+    return columns_headed(headings, FILE_HEADINGS) or columns_headed(headings, OTHER_FILE_HEADINGS)
+
+
+def folder_columns(table: Table) -> list[int]:
+    """The columns that may tell images of one name apart."""
+    return columns_headed(table.headings, FOLDER_HEADINGS) + group_columns(table)
 
 
 def label_columns(headings: list[str]) -> list[int]:
@@ -109,22 +119,22 @@ def _ticked_classes(table: Table, taken: list[int]) -> tuple[list[list[str]], li
     return labels, list(classes)
 
 
-def marks_for_no_label(labels: set[str]) -> set[str]:
+def signs_for_no_label(labels: set[str]) -> set[str]:
     """Those of the labels that stand for a missing one.
 
     A doubtful one, such as "NA", is a class where there would otherwise be only one. So is "-" beside
     "+", and "none" where no other class means normal, as in none, mild and severe.
     """
-    marks = {label for label in labels if NO_LABEL.fullmatch(plain(label))}
-    classes = {plain_number(label) for label in labels - marks} - DOUBTFUL_LABELS
+    signs = {label for label in labels if NO_LABEL.fullmatch(plain(label))}
+    classes = {plain_number(label) for label in labels - signs} - DOUBTFUL_LABELS
     if len(classes) < 2:
-        return marks
+        return signs
     doubtful = set(DOUBTFUL_LABELS)
     if "+" in classes:
         doubtful -= {"-", "–"}
     if "0" not in classes and not any(map(words.names_normal, classes)):
         doubtful -= {"none"}
-    return marks | {label for label in labels if plain(label) in doubtful}
+    return signs | {label for label in labels if plain(label) in doubtful}
 
 
 def group_columns(table: Table) -> list[int]:

@@ -1,6 +1,7 @@
 """`cervix data`: say how cells would be read, before anything trains."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,31 @@ from cervix_utils.data.inventory import Inventory
 from cervix_utils.data.survey import Survey, survey
 from cervix_utils.errors import CervixError, name_some
 
-SCALE_SOURCES = {"stated": "as the files state", "assumed": "assumed from the size of the crops"}
+SCALE_SOURCES = {
+    "given": "as given",
+    "stated": "as the files state",
+    "known": "as is known of these images",
+    "assumed": "assumed from the size of the crops",
+}
 
 
-def describe(path: Path, labels: Path | None, class_level: int | None, as_json: bool) -> str:
+def describe(
+    path: Path,
+    labels: Path | None,
+    class_level: int | None,
+    as_json: bool,
+    *,
+    pixel_size: float | None = None,
+    cell_size: float | None = None,
+    merge: Sequence[str] = (),
+) -> str:
     """What the command prints: a check of each public set that is there, or how a user's cells are read."""
     inventory = Inventory(path, labels)
-    public = [] if labels or class_level else inventory.public_sets()
-    if not public:
-        collection, _ = read_own(inventory, labels, class_level=class_level)
+    has_options = any([labels, class_level, pixel_size, cell_size, merge])
+    if has_options or not inventory.public_sets():
+        collection, _ = read_own(
+            inventory, labels, None, pixel_size, class_level, cell_size=cell_size, merge=merge
+        )
         return json.dumps(_own_json(collection), indent=1) if as_json else _own_text(collection)
 
     surveys = list(survey(path).values())
@@ -41,6 +58,7 @@ def _own_json(collection: Collection) -> dict[str, Any]:
         "skipped_by_kind": dict(collection.skipped),
         "unreadable": collection.unreadable,
         "pixel_size": {"micrometres": collection.cells.dataset.pixel_size, "source": collection.scale_source},
+        "cell_size": collection.cell_size,
         "notes": collection.notes,
     }
 
@@ -50,6 +68,8 @@ def _own_text(collection: Collection) -> str:
     title = f"Your cells ({report['cells']:,} cells in {report['groups']:,} groups)"
     scale = report["pixel_size"]
     lines = [f"{scale['micrometres']:.3g} µm a pixel, {SCALE_SOURCES[scale['source']]}."]
+    if collection.cell_size:
+        lines.append(f"Each cell is cut from its field, as a square of {collection.cell_size:g} µm.")
     if not collection.grouped:
         lines.append(
             "No patients or slides are known for most cells. Give them as folders, or with --labels."

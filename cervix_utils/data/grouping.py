@@ -64,6 +64,16 @@ def group_by_folders(
     return _with_groups(cells, [group and BY_FOLDER + plain_id(group) for group in groups])
 
 
+def group_by_fields(cells: list[CellFile], notes: list[str]) -> list[CellFile]:
+    """Marked cells, with their field as a group beside any wider one. Neighbours' squares overlap."""
+    if not any(cell.groups for cell in cells):
+        notes.append(
+            "The cells of one field stay in one fold. If several fields show one slide or patient, say so "
+            "with a column such as patient, or with a folder for each."
+        )
+    return [cell._replace(groups=(*cell.groups, f"field {cell.file}")) for cell in cells]
+
+
 def group_by_names(cells: list[CellFile], notes: list[str]) -> list[CellFile]:
     """The cells, grouped as a public set's are, if they have kept its names in folders of the user's own."""
     for dataset in DATASETS.values():
@@ -111,6 +121,9 @@ def find_families(
         copies = find_copies([cell.image.pixels for cell in cells])
         copies += _sharing([_family(cell.source) for cell in cells])
     copies = [(first, second) for first, second in copies if first not in no_cells and second not in no_cells]
+    # Marks that lie close together give like squares. Their field already keeps them in one fold.
+    files = [cell.source.file for cell in cells]
+    copies = [(first, second) for first, second in copies if files[first] != files[second]]
     _check_labels(cells, sorted(set(copies)), notes)
     families = _components(len(cells), copies)
     if extra := len(cells) - len(set(families)):
@@ -137,7 +150,7 @@ def link(cells: list[CellFile], families: np.ndarray, notes: list[str]) -> tuple
         notes.append(
             "Most cells have copies in several of those folders, so the folders are pooled after all."
         )
-        given = [() for _ in cells]
+        given = [tuple(group for group in groups if not group.startswith(BY_FOLDER)) for groups in given]
 
     keys = [[f"copy of {family}", *groups] for family, groups in zip(families, given, strict=True)]
     grouped = sum(map(bool, given)) > len(cells) / 2
@@ -211,13 +224,13 @@ def _components(count: int, pairs: list[tuple[int, int]]) -> np.ndarray:
 
 
 def _check_labels(cells: list[ReadCell], copies: list[tuple[int, int]], notes: list[str]) -> None:
-    """Stop for an image with two labels. Images that only look alike are named, and share a fold."""
+    """Stop for an image with two labels. Marked cells, and look-alikes, are only named."""
     same, alike = [], []
     for positions in copies:
         first, second = (cells[position] for position in positions)
         if first.source.label != second.source.label:
             both = " and ".join(f"{cell.source.name} ({cell.source.label})" for cell in (first, second))
-            if is_same_image(first.image.pixels, second.image.pixels):
+            if not first.source.mark and is_same_image(first.image.pixels, second.image.pixels):
                 same.append(both)
             else:
                 alike.append(both)

@@ -63,14 +63,18 @@ def decode(content: bytes | Exception) -> Decoded:
 
 def pixel_count(content: bytes) -> int:
     """Height times width, from the header alone. A ValueError says why the header cannot be read."""
+    width, height = image_size(content)
+    return width * height
+
+
+def image_size(content: bytes) -> tuple[int, int]:
+    """Width and height as they are stored, from the header alone."""
     with _failures_as_value_errors():
         if content.startswith(TIFF_SIGNATURES):
             from cervix_utils.data.tiff import Tiff
 
-            width, height = Tiff(content).size
-        else:
-            width, height = Image.open(io.BytesIO(content), formats=PILLOW_FORMATS).size
-    return width * height
+            return Tiff(content).size
+        return Image.open(io.BytesIO(content), formats=PILLOW_FORMATS).size
 
 
 @contextmanager

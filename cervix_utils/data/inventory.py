@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from cervix_utils.data import geojson
 from cervix_utils.data.datasets import DATASETS, Dataset
 from cervix_utils.data.datasets.base import CELL, MISNAMED
 from cervix_utils.data.finding import NO_ENDING, sort_files
@@ -31,7 +32,7 @@ class Inventory:
     root : Path
         The folder or archive.
     labels : Path, optional
-        The labels file, which is not counted if it lies there.
+        The labels file or a folder of GeoJSON files, which are not counted if they lie there.
 
     Attributes
     ----------
@@ -48,7 +49,7 @@ class Inventory:
             raise CervixError(f"{root} does not exist.")
         self.root = root.resolve()
         labels = labels and labels.resolve()
-        files = [file for file in each_file(self.root) if file.path != labels]
+        files = [file for file in each_file(self.root) if not _holds_labels(file, labels)]
         self.images: list[File] = []
         self.unopened: list[File] = []
         self.left_out: dict[str, list[File]] = defaultdict(list)
@@ -120,6 +121,10 @@ class Inventory:
         if len(misnamed) > 3 or any(_lies_in_subfolder(file, home) for file in strangers):
             return False
         return len(cells) > 2 * others or len(cells) >= len(dataset.official())
+
+
+def _holds_labels(file: File, labels: Path | None) -> bool:
+    return file.path == labels or (file.ending in geojson.ENDINGS and labels in file.path.parents)
 
 
 def _common_folders(files: list[File]) -> Folders:

@@ -6,7 +6,6 @@ import statistics
 import numpy as np
 from PIL import Image
 
-from cervix_utils.data.datasets import Dataset
 from cervix_utils.data.reading import ReadCell, check_total
 from cervix_utils.errors import CervixError, name_some
 
@@ -16,7 +15,7 @@ MAX_RESAMPLING = 10  # no two objectives that show a cell differ by more
 
 
 def to_one_scale(
-    cells: list[ReadCell], given: float | None, public: Dataset | None, notes: list[str]
+    cells: list[ReadCell], given: float | None, known: float | None, notes: list[str]
 ) -> tuple[list[ReadCell], float, str]:
     """The cells at one pixel size, that size, and its source: "given", "stated", "known" or "assumed"."""
     stated = {cell.source.name: cell.image.pixel_size for cell in cells if cell.image.pixel_size}
@@ -24,10 +23,11 @@ def to_one_scale(
         if others := _disagreeing(stated, given):
             notes.append(f"--pixel-size {given:g} is used, though files state {name_some(others, 3)}.")
         return cells, given, "given"
-    if stated and (pixel_size := _stated_size(cells, stated, notes)):
+    was_cut_at_known = known and cells[0].source.mark
+    if stated and not was_cut_at_known and (pixel_size := _stated_size(cells, stated, notes)):
         return _resampled(cells, pixel_size), pixel_size, "stated"
-    if public:
-        return cells, public.pixel_size, "known"
+    if known:
+        return cells, known, "known"
     median_area = float(np.median([cell.image.pixels.size / 3 for cell in cells]))
     return cells, USUAL_SIDE / median_area**0.5, "assumed"
 

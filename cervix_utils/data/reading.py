@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cervix_utils.data.fields import Mark, cut
+from cervix_utils.data.fields import CELL_SIZE, Mark, cut, locate, no_pixel_size, side_in_pixels
 from cervix_utils.data.images import MAX_PIXELS, Decoded, decode, mask_regions, pixel_count
 from cervix_utils.data.sources import File, read_files
 from cervix_utils.errors import CervixError
@@ -24,7 +24,7 @@ class CellFile(NamedTuple):
     mask: File | None = None
     mark: Mark | None = None  # its nucleus, if the file is a whole field
     groups: tuple[str, ...] = ()  # cells that share any one of these stay together
-    side: int = 0  # of the square to cut around `mark`, in pixels
+    side: int = 0  # of the square to cut around `mark`, in pixels, where a public set fixes it
 
 
 class ReadCell(NamedTuple):
@@ -35,15 +35,26 @@ class ReadCell(NamedTuple):
     mask: np.ndarray | None = None
 
 
-def read_cells(sources: list[CellFile]) -> tuple[list[ReadCell], list[str]]:
-    """Decode each file once, and cut out its cells.
+def read_cells(
+    sources: list[CellFile], pixel_size: float | None = None, cell_size: float = CELL_SIZE
+) -> tuple[list[ReadCell], list[str]]:
+    """Decode each file once, and cut out its cells. No field is kept.
+
+    Parameters
+    ----------
+    sources : list of CellFile
+        The cells.
+    pixel_size : float, optional
+        Of the fields, in micrometres. By default, what each states.
+    cell_size : float
+        The side of the square around a mark, in micrometres.
 
     Returns
     -------
     cells : list of ReadCell
         Those that could be read.
     unreadable : list of str
-        Each file that could not, with the cause.
+        Each file or mark that could not, with the cause.
     """
     in_file: dict[File, list[CellFile]] = defaultdict(list)
     for source in sources:
@@ -51,6 +62,7 @@ def read_cells(sources: list[CellFile]) -> tuple[list[ReadCell], list[str]]:
     mask_files = {source.mask for source in sources if source.mask}
 
     cells, masks, unreadable = [], {}, []
+    cut_pixels = 0
     for file, content in read_files(sorted([*in_file, *mask_files], key=str)):
         try:
             image = decode(content)
@@ -59,8 +71,15 @@ def read_cells(sources: list[CellFile]) -> tuple[list[ReadCell], list[str]]:
             continue
         if file in mask_files:
             masks[file] = mask_regions(image.pixels)
-        else:
-            cells += [ReadCell(source, _cut(image, source)) for source in in_file[file]]
+        for source in in_file[file]:
+            try:
+                cell = _cut(image, source, pixel_size or image.pixel_size, cell_size)
+            except ValueError as error:
+                unreadable.append(f"{source.name} ({error})")
+                continue
+            cells.append(ReadCell(source, cell))
+            cut_pixels += cell.pixels.size // 3
+            check_total(cut_pixels)
 
     misfits = set(masks)
     for position, (source, image, _) in enumerate(cells):
@@ -88,12 +107,18 @@ def check_total(pixels: float) -> None:
     if pixels > MAX_TOTAL_PIXELS:
         raise CervixError(
             f"The images are past the limit of {MAX_TOTAL_PIXELS:,} pixels in all. "
-            "Each should be a crop of one cell. If they are, train on a part of them."
+            "Each should be a crop of one cell, or a field whose cells --labels marks. "
+            "If they are, train on a part of them."
         )
 
 
-def _cut(image: Decoded, source: CellFile) -> Decoded:
-    """The whole image or, of a field, the square around the cell's mark."""
+def _cut(image: Decoded, source: CellFile, pixel_size: float | None, cell_size: float) -> Decoded:
+    """The whole image or, of a field, the square around the cell's nucleus."""
     if source.mark is None:
         return image
-    return image._replace(pixels=cut(image.pixels, source.mark, source.side))
+    if source.side:
+        return image._replace(pixels=cut(image.pixels, source.mark, source.side))
+    if pixel_size is None:
+        raise no_pixel_size(str(source.file))
+    nucleus = locate(image.pixels, source.mark, pixel_size)
+    return image._replace(pixels=cut(image.pixels, nucleus, side_in_pixels(pixel_size, cell_size)))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from cervix_utils.data.fields import LARGEST_CELL
 from cervix_utils.data.images import is_grey, square
 from cervix_utils.data.reading import ReadCell
 from cervix_utils.errors import name_some
@@ -18,7 +19,6 @@ NOISY = 0.7  # the speckle of white noise is about 1, and that of a cell is unde
 BUSY = 0.33  # the most grain that a cell of Herlev or SIPaKMeD has
 LARGE = 500.0  # pixels: no cell of Herlev or SIPaKMeD has so long a side
 CAMERA_FRAME = 1000.0  # pixels: the side of the smallest usual photograph of a field
-LARGEST_CELL = 150.0  # micrometres: the largest crop of Herlev has a side of 96
 MASK_COLOURS = 8  # the most that a mask has, and far fewer than a photograph has
 
 KINDS = {"blank": "blank crops", "noise": "noise", "field": "whole fields", "mask": "masks"}
@@ -26,7 +26,7 @@ DOUBTS = {  # for images that make up most of a class
     "noise": "Images as grainy as noise: {}. They are most of a class, so they are kept, in case they are "
     "noisy cells. Look at them in the report.",
     "field": "Images as large as whole fields: {}. They are most of a class, so they are kept, in case they "
-    "are large cells. If they are fields, crop each cell and train again.",
+    "are large cells. If they are fields, mark each cell (as in QuPath), and give the marks as --labels.",
 }
 
 
@@ -84,7 +84,8 @@ def screen(cells: Sequence[ReadCell], pixel_size: float | None) -> Screening:
     table["label"] = [cell.source.label for cell in cells]
     faintest = min(FAINT, table["contrast"].quantile(0.9) / 6)  # all of a laboratory's files may be faint
     kinds = pd.Series([image.emptiness(faintest) for image in statistics])
-    kinds[(kinds == "") & _is_field(table, pixel_size)] = "field"
+    if not any(cell.source.mark for cell in cells):  # a marked cell is one, however crowded its place
+        kinds[(kinds == "") & _is_field(table, pixel_size)] = "field"
     kinds[(kinds == "") & _is_stray_mask(table, cells)] = "mask"
 
     notes = []

@@ -46,7 +46,7 @@ class Table(NamedTuple):
         return f"row {number} of sheet {self.sheet}" if self.sheet else f"row {number}"
 
 
-def read_tables(path: Path, score: HeadingScore, wanted: str) -> list[Table]:
+def read_tables(path: Path, score: HeadingScore, wanted: str, content: bytes | None = None) -> list[Table]:
     """Read the table of a CSV file, or those of a workbook's visible sheets.
 
     Parameters
@@ -58,13 +58,16 @@ def read_tables(path: Path, score: HeadingScore, wanted: str) -> list[Table]:
         score is taken. Sheets with no row as good are passed over.
     wanted : str
         The headings that `score` looks for, in words for the error message.
+    content : bytes, optional
+        The file, if it has been read already, as from an archive.
 
     Returns
     -------
     list of Table
         At least one. Every value is text, with no spaces around it.
     """
-    content = _read(path)
+    if content is None:
+        content = _read(path)
     if content.startswith(WORKBOOK_SIGNATURES):
         sheets = _workbook(path, content)
     else:
