@@ -35,11 +35,19 @@ def describe_data(
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(help="A folder made by `cervix train`.")],
+    model: Annotated[str, typer.Argument(help="A folder made by `cervix train`, or ready.")],
     paths: Annotated[list[Path], typer.Argument(help="Images, folders, and zip or 7z archives.")],
+    marks: Annotated[
+        Path | None,
+        typer.Option(help="The cells in whole fields: a table of file, x and y, or QuPath's GeoJSON."),
+    ] = None,
+    geojson: Annotated[
+        Path | None, typer.Option(help="With --marks, a folder for each field's answers, for QuPath.")
+    ] = None,
     csv: Annotated[Path | None, typer.Option(help="Where to write the rows. Default: print them.")] = None,
     explain: Annotated[
-        Path | None, typer.Option(help="A folder for Grad-CAM overlays and a page to browse them.")
+        Path | None,
+        typer.Option(help="A folder for Grad-CAM overlays, fields with their answers, and a page."),
     ] = None,
     pixel_size: Annotated[
         float | None, typer.Option(help="Micrometres a pixel. Default: what each file states.")
@@ -52,14 +60,14 @@ def predict(
     ] = None,
     overwrite: Annotated[
         bool,
-        typer.Option("--overwrite", help="Replace earlier overlays, or a --csv that is not as we wrote it."),
+        typer.Option("--overwrite", help="Replace earlier pictures and GeoJSON, or a --csv that was edited."),
     ] = False,
     device: Device = None,
 ) -> None:
-    """Classify images with a trained model, one row for each."""
-    from cervix_utils.deploy.prediction import MIN_CONFIDENCE, Options, print_predictions
+    """Classify images with a trained model, one row for each image or each marked cell."""
+    from cervix_utils.deploy.prediction import MIN_CONFIDENCE, Options, Outputs, print_predictions
 
     set_variables(device=device)
     confidence = MIN_CONFIDENCE if min_confidence is None else min_confidence
     options = Options(pixel_size, ignore_stated_size, confidence)
-    print_predictions(model, paths, csv, explain, options, overwrite)
+    print_predictions(model, paths, marks, options, Outputs.at(csv, explain, geojson, overwrite))

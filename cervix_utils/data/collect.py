@@ -127,6 +127,8 @@ def read_own(
     unreadable = [f"{file} ({file.problem})" for file in inventory.unopened]
     try:
         sources = _label(inventory, public, labels, class_level, bool(cell_size), notes)
+        if pixel_size or cell_size:  # they overrule the side at which a public set is cut
+            sources = [source._replace(side=0) for source in sources]
         cell_size = _cell_size(sources, cell_size)
         known = public.pixel_size if public else known_pixel_size({source.file for source in sources})
         own, answers = _classes({source.label for source in sources}, public, classes, merge)
@@ -317,7 +319,7 @@ def _cut_out(
     """As `_decode`, for marked cells. Only their squares count towards the limit on pixels."""
     if pixel_size:
         check_total(len(sources) * side_in_pixels(pixel_size, cell_size) ** 2)
-    cells, failed = read_cells([source._replace(side=0) for source in sources], pixel_size, cell_size)
+    cells, failed = read_cells(sources, pixel_size, cell_size)
     unreadable += failed
     if len(cells) < len(sources) / 2:
         raise CervixError(

@@ -1,5 +1,6 @@
 """Tell the images of cells from the other files that lie among them."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -10,6 +11,8 @@ from cervix_utils.data.sources import READ_ALREADY, File, each_file
 
 HIDDEN = "hidden or system file"
 NO_ENDING = "no ending"
+OVERLAY = "picture made by --explain"
+OVERLAY_NAME = re.compile(r"overlay-(\d{6,}\.png|field-\d{6,}\.jpg)")
 
 
 def cell_images(root: Path, skipped: Counter[str]) -> Iterator[File]:
@@ -46,6 +49,8 @@ def sort_files(files: Callable[[], Iterable[File]]) -> Iterator[tuple[File, str 
             yield file, companions.kind_of(file)
         elif file.is_litter:
             yield file, HIDDEN
+        elif OVERLAY_NAME.fullmatch(file.name):
+            yield file, OVERLAY
         elif file.problem:
             yield file, READ_ALREADY if file.problem == READ_ALREADY else None
         else:
@@ -53,4 +58,6 @@ def sort_files(files: Callable[[], Iterable[File]]) -> Iterator[tuple[File, str 
 
 
 def _is_image(file: File) -> bool:
-    return file.ending in ENDINGS and not file.is_litter and not file.problem
+    if file.is_litter or file.problem or OVERLAY_NAME.fullmatch(file.name):
+        return False
+    return file.ending in ENDINGS

@@ -20,6 +20,7 @@ PILLOW_FORMATS = ("BMP", "PNG", "JPEG", "GIF", "PPM", "JPEG2000", "WEBP")
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # in both byte orders, and BigTIFF
 DEEP_PPM = re.compile(rb"P6\s+(#.*\s+)?\d+\s+\d+\s+65535\s")  # the header of 16-bit colour
 MAX_PIXELS = 25_000_000
+MAX_FIELD_PIXELS = 80_000_000  # of a field with marks: above any camera's frame, and below a whole slide
 COLOUR_NOISE = 3  # levels by which the channels of a grey pixel may differ
 MICROMETRES_AN_INCH = 25_400
 MICROSCOPE_PIXELS = (0.01, 5.0)  # in micrometres; a screen's or a printer's are larger
@@ -35,13 +36,15 @@ class Decoded(NamedTuple):
     pixel_size: float | None = None  # in micrometres, if the file states it
 
 
-def decode(content: bytes | Exception) -> Decoded:
+def decode(content: bytes | Exception, max_pixels: int = MAX_PIXELS) -> Decoded:
     """Read an image as RGB bytes, in whichever format, mode and bit depth it was saved.
 
     Parameters
     ----------
     content : bytes or Exception
         The file, or the error that reading it gave.
+    max_pixels : int
+        A larger image is refused from its header.
 
     Returns
     -------
@@ -53,12 +56,12 @@ def decode(content: bytes | Exception) -> Decoded:
     ValueError
         For every failure, that of reading the file too. It names the cause.
     """
-    with _failures_as_value_errors():
+    with _failures_as_value_errors(max_pixels):
         if isinstance(content, Exception):
             raise content
         if content.startswith(TIFF_SIGNATURES):
-            return _decode_tiff(content)
-        return _decode_with_pillow(content)
+            return _decode_tiff(content, max_pixels)
+        return _decode_with_pillow(content, max_pixels)
 
 
 def pixel_count(content: bytes) -> int:
@@ -78,30 +81,30 @@ def image_size(content: bytes) -> tuple[int, int]:
 
 
 @contextmanager
-def _failures_as_value_errors() -> Iterator[None]:
+def _failures_as_value_errors(max_pixels: int = MAX_PIXELS) -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError:
         raise ValueError(f"not an image in one of the formats TIFF, {', '.join(PILLOW_FORMATS)}") from None
     except Image.DecompressionBombError:
-        raise ValueError(f"past the limit of {MAX_PIXELS:,} pixels") from None
+        raise ValueError(f"past the limit of {max_pixels:,} pixels") from None
     except (ValueError, OSError) as error:
         raise ValueError(str(error) or type(error).__name__) from error
     except Exception as error:  # damage can surface as any error of a decoder
         raise ValueError(f"it is damaged: {str(error) or type(error).__name__}") from error
 
 
-def _decode_tiff(content: bytes) -> Decoded:
+def _decode_tiff(content: bytes, max_pixels: int) -> Decoded:
     from cervix_utils.data.tiff import Tiff
 
     tiff = Tiff(content)
-    _check_size(*tiff.size)
+    _check_size(*tiff.size, max_pixels)
     return Decoded(_upright_rgb(tiff.image()), "TIFF", _of_a_microscope(tiff.pixel_size()))
 
 
-def _decode_with_pillow(content: bytes) -> Decoded:
+def _decode_with_pillow(content: bytes, max_pixels: int) -> Decoded:
     image: Image.Image = Image.open(io.BytesIO(content), formats=PILLOW_FORMATS)
-    _check_size(*image.size)
+    _check_size(*image.size, max_pixels)
     file_format = str(image.format)
     frames = getattr(image, "n_frames", 1)
     if frames > 1 and file_format != "MPO":  # a camera's JPEG, whose further frames are previews
@@ -115,9 +118,9 @@ def _decode_with_pillow(content: bytes) -> Decoded:
     return Decoded(_upright_rgb(image), file_format, _of_a_microscope(pixel_size))
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise ValueError(f"{width} × {height} is past the limit of {MAX_PIXELS:,} pixels")
+def _check_size(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise ValueError(f"{width} × {height} is past the limit of {max_pixels:,} pixels")
 
 
 def _deep_samples(image: Image.Image, content: bytes) -> tuple[np.ndarray, int | None] | None:

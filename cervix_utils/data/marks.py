@@ -51,6 +51,7 @@ class Marks:
     """
 
     def __init__(self, path: Path, finder: ImageFinder) -> None:
+        self.path = path
         notes: list[str] = []
         self._geojson: dict[File, list[Path]] = {}
         self._listed: dict[File, list[MarkedCell]] = defaultdict(list)

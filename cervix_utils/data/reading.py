@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cervix_utils.data.fields import CELL_SIZE, Mark, cut, locate, no_pixel_size, side_in_pixels
-from cervix_utils.data.images import MAX_PIXELS, Decoded, decode, mask_regions, pixel_count
+from cervix_utils.data.images import MAX_FIELD_PIXELS, MAX_PIXELS, Decoded, decode, mask_regions, pixel_count
 from cervix_utils.data.sources import File, read_files
 from cervix_utils.errors import CervixError
 
@@ -64,8 +64,9 @@ def read_cells(
     cells, masks, unreadable = [], {}, []
     cut_pixels = 0
     for file, content in read_files(sorted([*in_file, *mask_files], key=str)):
+        is_field = any(source.mark for source in in_file[file])
         try:
-            image = decode(content)
+            image = decode(content, MAX_FIELD_PIXELS if is_field else MAX_PIXELS)
         except ValueError as error:
             unreadable.append(f"{file} ({error})")
             continue

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cervix_utils.errors import CervixError
 
-MAX_FILE_BYTES = 100_000_000
+MAX_FILE_BYTES = 500_000_000  # the largest field, in 16-bit colour and not compressed
 MAX_ARCHIVE_BYTES = 4_000_000_000  # of the cells read from one archive; nothing is unpacked to disk
 ARCHIVES = {".zip", ".7z"}
 READ_ALREADY = "a second link to a folder"

@@ -1,4 +1,4 @@
-"""Grad-CAM overlays for predictions, and pages to browse them."""
+"""Grad-CAM overlays for predictions, fields with their answers, and pages to browse them."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,9 @@ from matplotlib import colormaps
 from PIL import Image
 from torch import Tensor, nn
 
+from cervix_utils.data.finding import OVERLAY_NAME
+from cervix_utils.deploy.field_picture import draw_field
+from cervix_utils.deploy.marked_fields import Field
 from cervix_utils.deploy.member import Member
 from cervix_utils.deploy.model import Model, merge
 from cervix_utils.deploy.pages import render
@@ -19,6 +22,8 @@ SIDE, PER_PAGE = 224, 500
 
 
 class Overlay(NamedTuple):
+    """The file of one cell's picture, with its row."""
+
     confidence: float
     name: str
     answer: dict[str, Any]
@@ -30,9 +35,10 @@ class Explainer:
     def __init__(self, model: Model, folder: Path) -> None:
         self.model, self.folder = model, folder
         self.overlays: list[Overlay] = []
+        self.fields: dict[str, str] = {}  # the field that each picture shows
         folder.mkdir(parents=True, exist_ok=True)
         for old in folder.iterdir():  # of an earlier command, which `predict` was told to overwrite
-            if re.fullmatch(r"index\.html|page-\d+\.html|overlay-\d{6,}\.png", old.name):
+            if OVERLAY_NAME.fullmatch(old.name) or re.fullmatch(r"index\.html|page-\d+\.html", old.name):
                 old.unlink()
 
     def add(self, batch: list[Tensor], answers: list[dict[str, Any]]) -> None:
@@ -48,6 +54,13 @@ class Explainer:
             Image.fromarray(np.vstack(rows)).save(self.folder / name, compress_level=1)
             self.overlays.append(Overlay(answer["confidence"], name, answer))
 
+    def add_field(self, field: Field) -> None:
+        """Draw a field whose cells all have their answers."""
+        name = f"overlay-field-{len(self.fields) + 1:06}.jpg"
+        picture = draw_field(field.pixels, field.rows, self.model.classes, field.pixel_size)
+        picture.save(self.folder / name, quality=90, subsampling=0)
+        self.fields[name] = field.rows[0]["file"]
+
     def finish(self) -> None:
         """Write the pages, with the least sure answers first."""
         self.overlays.sort(key=lambda overlay: (overlay.confidence, overlay.name))
@@ -56,7 +69,8 @@ class Explainer:
         rows = len(self.model.members_by_view)
         for page, start in zip(pages, starts, strict=True):
             overlays = self.overlays[start : start + PER_PAGE]
-            text = render("explain", overlays=overlays, rows=rows, pages=pages, this=page)
+            fields = {} if start else self.fields
+            text = render("explain", fields=fields, overlays=overlays, rows=rows, pages=pages, this=page)
             (self.folder / page).write_text(text, "utf-8")
 
 

@@ -1,4 +1,4 @@
-"""`cervix predict`: stream images through a saved model, a batch at a time."""
+"""`cervix predict`: stream images, or the marked cells of fields, through a saved model."""
 
 import itertools
 import sys
@@ -6,24 +6,47 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 from tqdm import tqdm
 
 from cervix_utils.data.finding import cell_images
-from cervix_utils.data.images import ENDINGS
+from cervix_utils.data.images import ENDINGS, decode
+from cervix_utils.data.marks import Marks
+from cervix_utils.data.matching import ImageFinder
 from cervix_utils.data.sources import File, read_files
 from cervix_utils.data.spelling import printable
 from cervix_utils.deploy import csv_output
-from cervix_utils.deploy.answers import Answerer, Options, Row
+from cervix_utils.deploy.answers import Answerer, Entry, Options, Row, batches, one_ahead
 from cervix_utils.deploy.device import on_device
-from cervix_utils.deploy.member import BATCH
+from cervix_utils.deploy.geojson_output import GeoJsonWriter
+from cervix_utils.deploy.marked_fields import Batch, marked_batches
 from cervix_utils.deploy.model import Model
 from cervix_utils.deploy.referral import MIN_CONFIDENCE
 from cervix_utils.engine.devices import default_device
 from cervix_utils.errors import CervixError, name_some
 
+if TYPE_CHECKING:
+    from cervix_utils.deploy.explain import Explainer
+
 Place = Path | str
+
+
+class Outputs(NamedTuple):
+    """Where `predict` writes, and whether it may replace what is there."""
+
+    csv: Path | None
+    explain: Path | None
+    geojson: Path | None
+    overwrite: bool
+
+    @classmethod
+    def at(
+        cls, csv: Place | None, explain: Place | None, geojson: Place | None, overwrite: bool
+    ) -> "Outputs":
+        """From the places as a user gives them."""
+        return cls(_path(csv), _path(explain), _path(geojson), overwrite)
 
 
 def predict(
@@ -32,6 +55,8 @@ def predict(
     csv: Place | None = None,
     explain: Place | None = None,
     *,
+    marks: Place | None = None,
+    geojson: Place | None = None,
     pixel_size: float | None = None,
     ignore_stated_size: bool = False,
     min_confidence: float = MIN_CONFIDENCE,
@@ -43,13 +68,18 @@ def predict(
     Parameters
     ----------
     model : path
-        A folder made by `train`.
+        A folder made by `train`, or the text "ready" for the model that comes with the package.
     paths : path or list of paths
         Images, folders, and zip or 7z archives.
     csv : path, optional
         A file that gets the rows too.
     explain : path, optional
-        A folder for Grad-CAM overlays, and a page to browse them.
+        A folder for Grad-CAM overlays, each field with its answers, and a page to browse them.
+    marks : path, optional
+        If the images are whole fields, their cells: a table of points or boxes, a GeoJSON file, or a folder
+        of those. docs/marks.md gives the forms. Labels in them are ignored.
+    geojson : path, optional
+        With `marks`, a folder that gets each field's answers, for QuPath.
     pixel_size : float, optional
         Of these images, in micrometres. By default, what each file states, or else the training cells'.
     ignore_stated_size : bool
@@ -57,7 +87,7 @@ def predict(
     min_confidence : float
         Answers that are less sure are referred. The model may ask for more, or refer an answer always.
     overwrite : bool
-        Whether to replace earlier overlays, or a `csv` that is not as `predict` last wrote it.
+        Whether to replace earlier overlays and GeoJSON, or a `csv` that is not as `predict` last wrote it.
     device : str, optional
         "cpu", "cuda", "cuda:N" or "mps". By default, the best that works.
 
@@ -65,81 +95,124 @@ def predict(
     -------
     pandas.DataFrame
         A row for each image: `file`, `prediction`, `confidence`, `decision`, `reason`, and `p_<class>`.
-        An image that is unreadable, or is no cell, has no prediction.
+        An image that is unreadable, or is no cell, has no prediction. With `marks`, a row for each marked
+        cell, with `x` and `y` after `file`.
 
     Examples
     --------
     >>> table = predict("model", "new-cells")
     >>> table[table["decision"] == "accept"]["prediction"].value_counts()
+    >>> predict("ready", "fields", marks="marks.csv", pixel_size=0.25, geojson="answers")
     """
-    output = csv_output.to_file(Path(csv).expanduser(), overwrite) if csv else nullcontext(None)
+    outputs = Outputs.at(csv, explain, geojson, overwrite)
+    table = csv_output.to_file(outputs.csv, overwrite) if outputs.csv else nullcontext(None)
     options = Options(pixel_size, ignore_stated_size, min_confidence)
     with on_device(device):
-        rows = list(_rows(model, paths, output, explain, options, overwrite))
+        rows = list(_rows(model, paths, _path(marks), options, outputs, table))
     return pd.DataFrame(rows)
 
 
 def print_predictions(
-    model: Path,
-    paths: list[Path],
-    csv: Path | None,
-    explain: Path | None,
-    options: Options,
-    overwrite: bool,
+    model: Place, paths: list[Path], marks: Path | None, options: Options, outputs: Outputs
 ) -> None:
     """The command: like `predict`, but it keeps no row, so that memory does not grow with their number."""
-    output = csv_output.to_file(csv.expanduser(), overwrite) if csv else csv_output.to_screen()
+    csv, explain, geojson, overwrite = outputs
+    table = csv_output.to_file(csv, overwrite) if csv else csv_output.to_screen()
     decisions, reasons = Counter[str](), Counter[str]()
-    for row in _rows(model, paths, output, explain, options, overwrite):
+    for row in _rows(model, paths, _path(marks), options, outputs, table):
         decisions[row["decision"]] += 1
         if row["decision"] == "refer":
             reasons[row["reason"]] += 1
     lines = [", ".join(f"{decisions[name]:,} {name}" for name in ("accept", "refer", "unreadable"))]
     lines += [f"  {count:,} referred as {reason}" for reason, count in reasons.most_common(5)]
-    lines += [f"Wrote {path}" for path in (csv, explain and explain / "index.html") if path]
+    lines += [f"Wrote {path}" for path in (csv, explain and explain / "index.html", geojson) if path]
     print(*lines, sep="\n", file=sys.stdout if csv else sys.stderr)
 
 
+def _path(place: Place | None) -> Path | None:
+    return Path(place).expanduser() if place else None
+
+
 def _rows(
-    model_folder: Place,
+    model: Place,
     paths: Place | Iterable[Place],
-    output: AbstractContextManager[csv_output.WriteRow | None],
-    explain: Place | None,
+    marks_path: Path | None,
     options: Options,
-    overwrite: bool,
+    outputs: Outputs,
+    table: AbstractContextManager[csv_output.WriteRow | None],
 ) -> Iterator[Row]:
-    overlays = Path(explain).expanduser() if explain else None
-    if overlays and not overwrite and overlays.exists() and any(overlays.iterdir()):
-        raise CervixError(f"{overlays} is not empty. Choose another --explain, or add --overwrite.")
-    model = Model(Path(model_folder).expanduser(), default_device())
-    answerer = Answerer(model, options)
+    _check_outputs(outputs, marks_path)
+    answerer = Answerer(Model(model, default_device()), options)
     roots = _roots(paths)
-    total = _count_images(roots, overlays)
+    total = _count_images(roots)
+    geojson = None
+    if marks_path:
+        marks = _read_marks(marks_path, roots)
+        total = sum(marks.counts.values())
+        upcoming = one_ahead(marked_batches(answerer, marks))
+        if outputs.geojson:
+            geojson = GeoJsonWriter(outputs.geojson, marks, answerer, outputs.overwrite)
+    else:
+        upcoming = one_ahead(map(Batch, batches(_crops(answerer, roots))))
 
-    contents = read_files(_images(roots, overlays, Counter()))
-    prepared = (answerer.prepare(printable(str(file)), content) for file, content in contents)
-    with output as write_row, tqdm(total=total, unit=" images", mininterval=1) as progress:
-        batch = list(itertools.islice(prepared, BATCH))  # first, so that a refusal leaves no output
+    with table as write_row, tqdm(total=total, unit=" cells", mininterval=1) as progress:
+        first = next(upcoming)  # before anything is written, so that a refusal leaves no output
         if write_row:
-            write_row(answerer.columns)
-        if overlays:
-            from cervix_utils.deploy.explain import Explainer
-
-            explainer = Explainer(model, overlays)
-        while batch:
-            if cells := [cell for _, cell in batch if cell]:
-                cell_rows = [row for row, cell in batch if cell]
-                images = answerer.complete(cell_rows, cells)
-                if overlays:
-                    explainer.add(images, cell_rows)
-            for row, _ in batch:
+            first_row, _ = first.entries[0]
+            write_row(first_row.keys())
+        explainer = _explainer(answerer.model, outputs.explain)
+        for entries, field in itertools.chain([first], upcoming):
+            images = answerer.complete(entries)
+            if explainer and images:
+                explainer.add(images, [row for row, cell in entries if cell])
+            if explainer and field:
+                explainer.add_field(field)
+            if geojson and field:
+                geojson.write(field)
+            for row, _ in entries:
                 if write_row:
                     write_row(row.values())
                 yield row
-            progress.update(len(batch))
-            batch = list(itertools.islice(prepared, BATCH))
-        if overlays:
+            progress.update(len(entries))
+        if explainer:
             explainer.finish()
+
+
+def _check_outputs(outputs: Outputs, marks: Path | None) -> None:
+    csv, explain, geojson, overwrite = outputs
+    if geojson and not marks:
+        raise CervixError("--geojson writes the answers for cells that are marked in fields. Add --marks.")
+    if csv and marks and csv.resolve() == marks.resolve():
+        raise CervixError(f"{csv} holds your marks. Choose another --csv.")
+    if explain and not overwrite and explain.exists() and any(explain.iterdir()):
+        raise CervixError(f"{explain} is not empty. Choose another --explain, or add --overwrite.")
+
+
+def _explainer(model: Model, folder: Path | None) -> "Explainer | None":
+    if folder is None:
+        return None
+    from cervix_utils.deploy.explain import Explainer  # Grad-CAM's libraries are slow to import
+
+    return Explainer(model, folder)
+
+
+def _read_marks(path: Path, roots: list[Path]) -> Marks:
+    fields = list(_images(roots, Counter()))
+    marks = Marks(path, ImageFinder(fields, name_some(list(map(str, roots)), 3)))
+    for note in marks.notes:
+        print(note, file=sys.stderr)
+    return marks
+
+
+def _crops(answerer: Answerer, roots: list[Path]) -> Iterator[Entry]:
+    for file, content in read_files(_images(roots, Counter())):
+        name = printable(str(file))
+        try:
+            image = decode(content)
+        except ValueError as error:
+            yield answerer.unreadable(name, error)
+        else:
+            yield answerer.prepare(name, image)
 
 
 def _roots(paths: Place | Iterable[Place]) -> list[Path]:
@@ -156,10 +229,10 @@ def _roots(paths: Place | Iterable[Place]) -> list[Path]:
     return [path for place, path in by_place.items() if by_place.keys().isdisjoint(place.parents)]
 
 
-def _count_images(roots: list[Path], overlays: Path | None) -> int:
-    """How many rows there will be. The files that get none are named by kind."""
+def _count_images(roots: list[Path]) -> int:
+    """How many images there are. The other files are named by kind."""
     skipped = Counter[str]()
-    total = sum(1 for _ in _images(roots, overlays, skipped))
+    total = sum(1 for _ in _images(roots, skipped))
     if skipped:
         kinds = [f"{count} × {kind}" for kind, count in skipped.items()]
         print(f"Not images of cells: {name_some(kinds)}.", file=sys.stderr)
@@ -168,13 +241,6 @@ def _count_images(roots: list[Path], overlays: Path | None) -> int:
     return total
 
 
-def _images(roots: list[Path], overlays: Path | None, skipped: Counter[str]) -> Iterator[File]:
-    """Our own overlays are never taken for cells."""
+def _images(roots: list[Path], skipped: Counter[str]) -> Iterator[File]:
     for root in roots:
-        for file in cell_images(root, skipped):
-            if file.path == root or not (overlays and _is_overlay(file, overlays)):
-                yield file
-
-
-def _is_overlay(file: File, overlays: Path) -> bool:
-    return file.path.name.startswith("overlay-") and file.path.parent.resolve() == overlays.resolve()
+        yield from cell_images(root, skipped)
