@@ -135,7 +135,7 @@ class Answerer:
 
     @property
     def _was_trained_on_squares(self) -> bool:
-        """Whether all training cells had one size in micrometres. `Limits` then go from half to twice that."""
+        """Whether all training cells had one size in micrometres. `Limits` allow half to twice that."""
         limits, scale = self.model.limits, self.model.scale
         return scale.source != "assumed" and math.isclose(limits.largest, 4 * limits.smallest, rel_tol=0.05)
 

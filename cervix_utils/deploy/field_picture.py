@@ -38,7 +38,8 @@ def draw_field(
     Examples
     --------
     >>> rows = predict("ready", "field.png", marks="marks.csv", pixel_size=0.23).to_dict("records")
-    >>> draw_field(np.asarray(Image.open("field.png")), rows, ["normal", "abnormal"], 0.23).save("answers.jpg")
+    >>> pixels = np.asarray(Image.open("field.png"))
+    >>> draw_field(pixels, rows, ["normal", "abnormal"], 0.23).save("answers.jpg")
     """
     height, width = pixels.shape[:2]
     zoom = WIDTH / max(width, height)
