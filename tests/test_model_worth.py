@@ -15,9 +15,10 @@ from toy_models import drawn, save, toy_training  # noqa: F401
 
 from cervix_utils.data.screening import ImageStatistics
 from cervix_utils.deploy import predict, train
-from cervix_utils.deploy.assessment import assess, summarise
+from cervix_utils.deploy.assessment import assess
 from cervix_utils.deploy.backing import backing_from_scores
 from cervix_utils.deploy.model import Model
+from cervix_utils.deploy.scoring import summarise
 from cervix_utils.deploy.summary import positive_class, screen_text
 from cervix_utils.engine import devices
 from cervix_utils.errors import CervixError

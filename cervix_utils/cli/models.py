@@ -15,7 +15,16 @@ def train(
     ],
     out: Annotated[Path, typer.Option(help="The model's folder.")],
     labels: Labels = None,
-    recipe: Annotated[str | None, typer.Option(help="ours (the default), paper_a or paper_b.")] = None,
+    recipe: Annotated[
+        str | None, typer.Option(help="ours (the default), transfer, paper_a or paper_b.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A timm name, such as resnet18, in place of the recipe's backbone.")
+    ] = None,
+    sensitivity: Annotated[
+        float | None,
+        typer.Option(help="For two classes, the share of abnormal cells to find, such as 0.95."),
+    ] = None,
     profile: Annotated[
         str | None, typer.Option(help="paper, cpu, quick or smoke. Default: paper with a CUDA GPU, else cpu.")
     ] = None,
@@ -43,6 +52,8 @@ def train(
             labels,
             recipe,
             profile,
+            model=model,
+            sensitivity=sensitivity,
             pixel_size=pixel_size,
             classes=classes,
             class_level=class_level,

@@ -1,4 +1,4 @@
-"""Calibrate a model and set its limits from out-of-fold predictions, and measure what they are worth."""
+"""Calibrate a model and set its limits from out-of-fold predictions, and judge each cell by them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from cervix_utils.data.collect import Collection
-from cervix_utils.deploy.backing import Backing, fit_backing, learned_classes, least_confidence
+from cervix_utils.deploy.backing import Backing, fit_backing, least_confidence
 from cervix_utils.deploy.operating_point import Calibration, OperatingPoint, answers
 from cervix_utils.deploy.referral import Limits, unsure
-from cervix_utils.deploy.summary import positive_class, verdict
+from cervix_utils.deploy.summary import positive_class
 from cervix_utils.stats.calibration import fit_scaling
-from cervix_utils.stats.statistics import accuracy
 from cervix_utils.training.ensembles import ensemble_logits
 from cervix_utils.training.results import Result
 
@@ -100,35 +99,3 @@ def fine_settings(collection: Collection, rows: pd.DataFrame, logits: np.ndarray
     labels = collection.cells.labels(count)[rows["cell"]]
     calibration = Calibration(*fit_scaling(logits, labels))
     return {"classes": collection.cells.class_names(count), "calibration": calibration.to_json()}
-
-
-def summarise(outcomes: pd.DataFrame, names: list[str], backing: list[Backing]) -> dict[str, Any]:
-    """The scores that `train` returns, in percent."""
-    is_accepted = outcomes["reason"] == ""
-    scores = accuracy(outcomes).columns("accuracy")
-    scores |= accuracy(outcomes, balanced=True).columns("balanced_accuracy")
-    recalls = [accuracy(rows) for _, rows in outcomes.groupby("label")]
-    if len(names) == 2:
-        positive = positive_class(names)
-        scores |= recalls[positive].columns("sensitivity")
-        scores |= recalls[1 - positive].columns("specificity")
-    scores |= {
-        "majority_baseline": 100 * outcomes["label"].value_counts(normalize=True).max(),
-        "referred_unsure": 100 * outcomes["reason"].str.startswith("unsure").mean(),
-        "referred_unfamiliar": 100 * outcomes["reason"].str.startswith("unfamiliar").mean(),
-        "accuracy_accepted": 100 * outcomes["correct"][is_accepted].mean(),
-    }
-
-    by_class, learned = {}, learned_classes(outcomes, len(names))
-    for label, name in enumerate(names):
-        of_class = outcomes["label"] == label
-        rates = recalls[label].columns("recall")
-        rates["accepted_rightly"] = 100 * (is_accepted & outcomes["correct"])[of_class].mean()
-        rates["accepted_wrongly"] = 100 * (is_accepted & ~outcomes["correct"])[of_class].mean()
-        by_class[name] = {"cells": int(of_class.sum()), "learned": learned[label], **_rounded(rates)}
-    summary = _rounded(scores) | {"by_class": by_class}
-    return summary | {"verdict": verdict(summary, backing)}
-
-
-def _rounded(scores: dict[str, float]) -> dict[str, Any]:
-    return {name: None if np.isnan(value) else round(float(value), 2) for name, value in scores.items()}

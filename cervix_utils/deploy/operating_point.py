@@ -73,6 +73,18 @@ def answers(probabilities: np.ndarray, point: OperatingPoint | None) -> np.ndarr
     return np.where(is_positive, point.positive, 1 - point.positive)
 
 
+def in_words(saved: dict[str, Any] | None, names: list[str]) -> list[str]:
+    """A note on the operating point in a model's settings, if it has one."""
+    if not saved:
+        return []
+    point = OperatingPoint(**saved)
+    return [
+        f"To find {100 * point.sensitivity:g}% of its cells, the model answers {names[point.positive]} "
+        f"from a probability of {point.threshold:.3g}. "
+        "The scores judge each fold by a threshold from the other folds."
+    ]
+
+
 def as_share(sensitivity: float) -> float:
     """A `--sensitivity` as a share. Both 0.95 and 95 are 95%, since no one aims at under a half."""
     share = sensitivity / 100 if sensitivity > 1 else sensitivity

@@ -10,34 +10,48 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
+import pandas as pd
 from safetensors.numpy import load_file
 
 from cervix_utils.data.collect import Collection, collect
-from cervix_utils.data.spelling import plain
-from cervix_utils.deploy import assessment, model, out_of_fold
+from cervix_utils.deploy import advice, assessment, out_of_fold, scoring
 from cervix_utils.deploy.device import on_device
 from cervix_utils.deploy.folds import OwnSplit, checked_split
 from cervix_utils.deploy.heads import Float16Heads, Heads
+from cervix_utils.deploy.members import RECIPES, members_of, suited
+from cervix_utils.deploy.model import CHECKSUMS, REPORT, Contents, checksum_array, save
 from cervix_utils.deploy.model_page import report_page
+from cervix_utils.deploy.operating_point import as_share, in_words
 from cervix_utils.deploy.scale import check_pixel_size
 from cervix_utils.deploy.summary import screen_text
 from cervix_utils.engine.devices import accelerators, gpu_problems
 from cervix_utils.engine.jobs import Job
 from cervix_utils.engine.scheduler import Engine, Retrained
 from cervix_utils.engine.store import Store
-from cervix_utils.errors import CervixError
+from cervix_utils.errors import CervixError, name_some
 from cervix_utils.experiments.paper_b import kept_columns
 from cervix_utils.files import store_folder
 from cervix_utils.profiles import Profile, profile_named
-from cervix_utils.training.catalogue import architecture
+from cervix_utils.training.catalogue import pretrained_file
 from cervix_utils.training.ensembles import merge_classes
+from cervix_utils.training.families import full_name
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.results import Result
 from cervix_utils.training.runs import Run
 
-RECIPES = ("ours", "paper_a", "paper_b")  # the best first
-USUAL_CELLS = 300, 5000  # outside this range, our recipe's epochs keep the number of steps within reason
 MAX_SVM_CELLS = 10_000  # the swarm holds a number for every pair of cells
+
+
+class Plan(NamedTuple):
+    """The options of `train` that say how to make the model, once they are checked."""
+
+    recipe: str
+    profile: Profile
+    members: dict[str, Recipe]
+    folds: int | None
+    sensitivity: float | None
+    float16: bool
+    workers: int | None
 
 
 def train(
@@ -47,6 +61,8 @@ def train(
     recipe: str | None = None,
     profile: str | None = None,
     *,
+    model: str | None = None,
+    sensitivity: float | None = None,
     pixel_size: float | None = None,
     classes: int | None = None,
     class_level: int | None = None,
@@ -69,10 +85,15 @@ def train(
         The model's folder.
     labels : path, optional
         A CSV file or workbook with each image's label and, if it is known, its group.
-    recipe : {"ours", "paper_a", "paper_b"}, optional
+    recipe : {"ours", "transfer", "paper_a", "paper_b"}, optional
         By default "ours".
     profile : {"paper", "cpu", "quick", "smoke"}, optional
         By default "paper" with a CUDA GPU, and else "cpu".
+    model : str, optional
+        A timm name, such as "resnet18", in place of the recipe's own backbone.
+    sensitivity : float, optional
+        For two classes, the share of abnormal cells to find, such as 0.95 or 95. It sets a threshold from the
+        out-of-fold predictions. By default, the answer is the likelier class.
     pixel_size : float, optional
         In micrometres. With it, the model can read other magnifications.
     classes : int, optional
@@ -108,23 +129,38 @@ def train(
     if folds is not None and folds < 2:
         raise CervixError(f"Cross-validation needs 2 folds or more, not {folds}.")
     check_pixel_size(pixel_size)
+    sensitivity = None if sensitivity is None else as_share(sensitivity)
     _check_free(folder, overwrite)
     with on_device(device):
         for problem in gpu_problems():
             print(problem, file=sys.stderr)
         sizes = profile_named(profile or _default_profile())
-        labels_file = Path(labels).expanduser() if labels else None
-        collection = collect(Path(data).expanduser(), labels_file, classes, pixel_size, class_level)
-        if folds is None:  # with few groups, each is a fold
-            groups = collection.usable["group"].nunique()
-            folds = max(2, min(sizes.folds, groups))
-        contents = _make_model(collection, recipe, sizes, folds, workers, float16)
+        members = _checked_members(recipe, sizes, model)
+        plan = Plan(recipe, sizes, members, folds, sensitivity, float16, workers)
+        root, labels_file = Path(data).expanduser(), Path(labels).expanduser() if labels else None
+        collection = collect(root, labels_file, classes, pixel_size, class_level)
+        notes = collection.notes + advice.on_a_test_split(collection, root, labels_file)
+        contents = _make_model(collection, plan, notes)
     _check_free(folder, overwrite)  # another command may have got there first
-    model.save(folder, contents)
+    save(folder, contents)
+
     settings = contents.settings
-    saved = f"Saved the model in {folder}. Read {folder / model.REPORT}"
-    print(screen_text(settings["scores"]), saved, sep="\n", file=summary_to or sys.stderr)
+    lines = [screen_text(settings["scores"]), *in_words(settings["operating_point"], settings["classes"])]
+    lines.append(f"Saved the model in {folder}. Read {folder / REPORT}")
+    print(*lines, sep="\n", file=summary_to or sys.stderr)
     return settings["scores"]
+
+
+def _checked_members(recipe: str, profile: Profile, model: str | None) -> dict[str, Recipe]:
+    """A backbone that is unknown, cannot be trained or has no weights is refused before a cell is decoded."""
+    if model is None:
+        return members_of(recipe, profile)
+    name = full_name(model)
+    if name != model:
+        print(f"The model {model} is {name}. Give that name to be sure of the same weights.", file=sys.stderr)
+    members = members_of(recipe, profile, name)
+    pretrained_file(name)
+    return members
 
 
 def _default_profile() -> str:
@@ -146,91 +182,88 @@ def _check_free(folder: Path, overwrite: bool) -> None:
         raise CervixError(f"{folder} cannot be written: {error.strerror}.") from error
 
 
-def _make_model(
-    collection: Collection, recipe: str, profile: Profile, folds: int, workers: int | None, float16: bool
-) -> model.Contents:
-    """The model's settings, its arrays and its report."""
-    cells, names = collection.cells, collection.names
-    if recipe == "paper_b" and len(cells) > MAX_SVM_CELLS:
-        raise CervixError(f"paper_b's SVM takes at most {MAX_SVM_CELLS:,} cells. Choose another --recipe.")
-    try:
-        split = checked_split(collection, folds, recipe == "paper_b")
-    except CervixError as error:
-        raise CervixError(" ".join([str(error), *collection.screening.notes])) from None
-    members, outputs = _members(recipe, profile, collection)
+def _make_model(collection: Collection, plan: Plan, notes: list[str]) -> Contents:
+    """Cross-validate, fit the final networks, and describe them. `notes` say how the cells were read."""
+    split = _split(collection, plan)
+    members, outputs = suited(plan.recipe, plan.members, collection)
+    plan = plan._replace(members=members)
 
     counts = collection.usable["label"].value_counts(sort=False).to_dict()
     census = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    notes = _warnings(collection, profile) + collection.notes
-    method = _method(recipe, profile, list(members.values()), folds, collection.grouped)
-    print(f"{sum(counts.values()):,} cells: {census}.", *notes, method, sep="\n", file=sys.stderr)
+    warnings = advice.on_the_estimate(collection, plan.profile)
+    warnings += advice.on_the_sensitivity(collection, plan.sensitivity)
+    method = _method(plan, split.folds, collection.grouped)
+    print(f"{sum(counts.values()):,} cells: {census}.", *warnings, *notes, method, sep="\n", file=sys.stderr)
 
     trained = None
     while trained is None:
         with suppress(Retrained):  # stored runs had lost their weights; now they are here, so start again
-            trained = _train_networks(collection, members, len(outputs), split, profile, workers, float16)
+            trained = _train_networks(collection, plan, len(outputs), split)
+    cells, names = collection.cells, collection.names
     rows, logits = assessment.held_out_cells(collection, trained.fold_heads)
-    rules, outcomes = assessment.assess(rows, merge_classes(logits, outputs), names)
-    settings = {
+    rules, outcomes = assessment.assess(rows, merge_classes(logits, outputs), names, plan.sensitivity)
+    settings: dict[str, Any] = {
         "classes": names,
         "members": {name: asdict(member) for name, member in members.items()},
         "pixel_size": {"micrometres": cells.dataset.pixel_size, "source": collection.scale_source},
+        "cell_size": _cell_size(collection, rows),
         "outputs": outputs,
         "calibration": rules.calibration.to_json(),
         "fine": assessment.fine_settings(collection, rows, logits),
         "operating_point": rules.operating_point and asdict(rules.operating_point),
-        "cell_size": float(np.median([image.side for image in rows["image"]])) * cells.dataset.pixel_size,
         "limits": asdict(rules.limits),
         "backing": [asdict(answer) for answer in rules.backing],
-        "scores": assessment.summarise(outcomes, names, rules.backing),
+        "scores": scoring.summarise(outcomes, names, rules.backing),
         "training": {
-            "recipe": recipe,
-            "profile": profile.name,
+            "recipe": plan.recipe,
+            "profile": plan.profile.name,
             "cells": counts,
-            "folds": folds,
+            "folds": split.folds,
             "groups": int(outcomes["group"].nunique()) if collection.grouped else None,
             "data": cells.fingerprint,
             "release": version("cervix-utils"),
             **trained.provenance,
         },
     }
-    page = report_page(collection, outcomes, settings, method, notes)
-    arrays = trained.arrays | {model.CHECKSUMS: model.checksum_array(collection.usable["checksum"])}
-    return model.Contents(settings, arrays, page, out_of_fold.as_csv(collection, outcomes))
+    threshold = in_words(settings["operating_point"], names)
+    page = report_page(collection, outcomes, settings, method, threshold + warnings + notes)
+    arrays = trained.arrays | {CHECKSUMS: checksum_array(collection.usable["checksum"])}
+    return Contents(settings, arrays, page, out_of_fold.as_csv(collection, outcomes))
 
 
-def _members(recipe: str, profile: Profile, collection: Collection) -> tuple[dict[str, Recipe], list[int]]:
-    """The recipe of each network, and the class that each of their outputs stands for."""
-    cells = collection.cells
-    if recipe == "ours":
-        stretch = min(4, np.clip(len(cells), *USUAL_CELLS) / len(cells))
-        stretched = replace(profile, our_epochs=max(2, round(profile.our_epochs * stretch)))
-        return stretched.ours, cells.merging(len(cells.dataset.classes), collection.classes)
-    member = profile.paper_a if recipe == "paper_a" else profile.paper_b.backbone
-    if member.class_weights and list(map(plain, collection.names)) != ["normal", "abnormal"]:
-        member = replace(member, class_weights=None, balance=1)  # A's weights, less its leaning to "normal"
-    return {recipe: member}, list(range(collection.classes))
+def _split(collection: Collection, plan: Plan) -> OwnSplit:
+    """The folds, unless the plan cannot be carried out on these cells."""
+    has_svm = plan.recipe == "paper_b"
+    if has_svm and len(collection.cells) > MAX_SVM_CELLS:
+        raise CervixError(f"paper_b's SVM takes at most {MAX_SVM_CELLS:,} cells. Choose another --recipe.")
+    if plan.sensitivity and collection.classes != 2:
+        raise CervixError(
+            f"--sensitivity is for two classes, and these cells have {collection.classes}: "
+            f"{name_some(collection.names)}. "
+            "Join them into two with --merge or, for a public set, --classes 2."
+        )
+    groups = collection.usable["group"].nunique()
+    folds = plan.folds or max(2, min(plan.profile.folds, groups))  # with few groups, each is a fold
+    try:
+        return checked_split(collection, folds, validation=has_svm)
+    except CervixError as error:
+        raise CervixError(" ".join([str(error), *collection.screening.notes])) from None
 
 
-def _method(recipe: str, profile: Profile, members: list[Recipe], folds: int, grouped: bool) -> str:
+def _cell_size(collection: Collection, rows: pd.DataFrame) -> float:
+    """In micrometres. A model of crops is to get marked cells at the size of its median crop."""
+    median_side = float(np.median([image.side for image in rows["image"]]))
+    return median_side * collection.cells.dataset.pixel_size
+
+
+def _method(plan: Plan, folds: int, grouped: bool) -> str:
+    members = list(plan.members.values())
     sides = " and ".join(map(str, sorted({member.size for member in members})))
     return (
-        f"Recipe {recipe}, profile {profile.name}: {len(members)} × {architecture(members[0].model).title} "
+        f"Recipe {plan.recipe}, profile {plan.profile.name}: {len(members)} × {members[0].network_title} "
         f"at {sides} px for {members[0].epochs} epochs, "
         f"with {folds} folds by {'group' if grouped else 'cell'}."
     )
-
-
-def _warnings(collection: Collection, profile: Profile) -> list[str]:
-    warnings = []
-    if not collection.grouped:
-        warnings.append(
-            "No groups were given, so the estimate may be high: cells of one patient or slide can lie on "
-            "both sides of a split. Add a group column with --labels."
-        )
-    if profile.synthetic:
-        warnings.append(f"Profile {profile.name} trains a toy network, only to test the commands.")
-    return warnings
 
 
 class Trained(NamedTuple):
@@ -239,31 +272,24 @@ class Trained(NamedTuple):
     provenance: dict[str, Any]
 
 
-def _train_networks(
-    collection: Collection,
-    members: dict[str, Recipe],
-    outputs: int,
-    split: OwnSplit,
-    profile: Profile,
-    workers: int | None,
-    float16: bool,
-) -> Trained:
+def _train_networks(collection: Collection, plan: Plan, outputs: int, split: OwnSplit) -> Trained:
     """Train each member on each fold and on all the cells, then fit the heads to every network."""
+    members = plan.members
     keep = frozenset({"weights", "features"} if split.validation else {"weights"})
     final = [
         Run(collection.cells, outputs, split.whole(), 0, recipe, keep=keep) for recipe in members.values()
     ]
     folds = [replace(run, split=split, fold=fold) for run in final for fold in range(split.folds)]
-    with closing(Engine(Store(store_folder()), workers)) as engine:
+    with closing(Engine(Store(store_folder()), plan.workers)) as engine:
 
         def results(jobs: Sequence[Job]) -> list[Result]:
             return list(map(Result, jobs, engine.complete(jobs)))
 
         provenance = results(final + folds)[0].entry.provenance
-        fit_heads = Float16Heads if float16 else Heads
+        fit_heads = Float16Heads if plan.float16 else Heads
         heads = [fit_heads(run) for run in final + folds]
         if split.validation:
-            paper_b = replace(profile.paper_b, swarms=1)
+            paper_b = replace(plan.profile.paper_b, swarms=1)
             searches = results(paper_b.searches(final + folds))
             heads = [fit_heads(search.run, kept_columns(search), paper_b.svm) for search in searches]
         fold_heads = results(heads)[len(final) :]

@@ -4,6 +4,7 @@ The *head* here is a network's last linear layer, and its *features* are what en
 network has two such layers and averages their logits; its features are both inputs, side by side.
 """
 
+import difflib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,8 +16,8 @@ import torchvision
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from cervix_utils.errors import CervixError
-from cervix_utils.training.catalogue import ALEXNET, TOY_CNN, TOY_VIT
+from cervix_utils.errors import CervixError, name_some
+from cervix_utils.training.catalogue import ALEXNET, ARCHITECTURES, TOY_CNN, TOY_VIT
 
 IMAGENET_SIZE = 224
 
@@ -68,6 +69,40 @@ def shorten(network: nn.Module, name: str, blocks: int) -> None:
     network.blocks = network.blocks[:blocks]
 
 
+def full_name(model: str) -> str:
+    """A model's name with its tag. Without one, it gets the tag that this release of timm gives it."""
+    name = model.strip().removeprefix("timm/")  # as huggingface.co shows it
+    untagged, dot, tag = name.partition(".")
+    untagged = untagged.lower()
+    if untagged + dot + tag in ARCHITECTURES:
+        return untagged + dot + tag
+    known = [each for each in timm.list_pretrained() if each.partition(".")[0] == untagged]
+    if not known:
+        similar = difflib.get_close_matches(untagged, timm.list_models())
+        hint = f"Its nearest names are {name_some(similar)}. " if similar else ""
+        raise CervixError(
+            f"timm {timm.__version__} has no pretrained model {model!r}. {hint}"
+            "`timm.list_pretrained()` lists those it has."
+        )
+    name = f"{untagged}.{tag or _checkpoint(untagged).tag}"
+    if name not in known:
+        raise CervixError(f"timm {timm.__version__} has no weights {name!r}. Choose from {name_some(known)}.")
+    return name
+
+
+def own_size(name: str) -> int:
+    """The side of the images that a network was pretrained on."""
+    if name in (ALEXNET, TOY_VIT, TOY_CNN):
+        return IMAGENET_SIZE
+    return _checkpoint(name).input_size[-1]
+
+
+def patch_size(network: nn.Module) -> int:
+    """The side of the patches into which a network cuts an image, or 1 if it cuts none."""
+    patches = getattr(getattr(network, "patch_embed", None), "patch_size", 1)
+    return patches if isinstance(patches, int) else patches[0]
+
+
 def _checkpoint(name: str) -> Any:
     """timm's description of a model's checkpoint."""
     try:
@@ -81,16 +116,14 @@ def _checkpoint(name: str) -> Any:
 @contextmanager
 def explaining_size(name: str, size: int) -> Iterator[None]:
     """Turn a network's failure at another size than its own into an error that says so."""
-    own_size = IMAGENET_SIZE
-    if name not in (ALEXNET, TOY_VIT, TOY_CNN):
-        own_size = _checkpoint(name).input_size[-1]
+    usual_size = own_size(name)
     try:
         yield
     except (RuntimeError, AssertionError, ValueError, IndexError, ZeroDivisionError) as error:
-        if size == own_size:
+        if size == usual_size:
             raise
         raise CervixError(
-            f"{name} cannot take images of {size} px. Use its own size, {own_size} px, or another model."
+            f"{name} cannot take images of {size} px. Use its own size, {usual_size} px, or another model."
         ) from error
 
 

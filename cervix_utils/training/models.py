@@ -1,5 +1,7 @@
 """The model that a recipe trains: a pretrained network, with a new head, behind a normalisation."""
 
+import math
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from torchvision.transforms.functional import center_crop, rgb_to_grayscale
 from cervix_utils.errors import CervixError
 from cervix_utils.training import families
 from cervix_utils.training.apple import mend_pooling
+from cervix_utils.training.catalogue import ARCHITECTURES
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.speedups import speed_up
 
@@ -62,6 +65,27 @@ def build(name: str, classes: int, size: int, pretrained: Path | None, drop_path
         families.try_out(network, name, size)
     mend_pooling(network)
     return network
+
+
+@cache
+def fitting_size(name: str, size: int) -> int:
+    """The image size at which a network can stand in for one that takes `size`.
+
+    That is the next size that its patches divide, so that it sees every pixel; or its own size, if it takes
+    no other. A network that cannot be trained at all raises `CervixError`.
+    """
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they were
+        usual_size = families.own_size(name)
+        if name in ARCHITECTURES:
+            step = ARCHITECTURES[name].size_step
+        else:
+            step = families.patch_size(build(name, 2, usual_size, None))
+        size = step * math.ceil(size / step)
+        try:
+            build(name, 2, size, None)
+        except CervixError:
+            return usual_size
+    return size
 
 
 class Classifier(nn.Module):
