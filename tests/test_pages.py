@@ -57,8 +57,6 @@ def is_on_screen(page, element):
 
 @both_widths
 def test_the_first_screen_counts_each_papers_verdicts(page, out, screen):
-    shorten = "notice => notice.textContent = notice.textContent.split('\n')[0]"
-    page.locator(".notice").evaluate(shorten)  # as --from-results has it, without a failed download's error
     counts = pd.read_csv(out / "tables/verdict_counts.csv", index_col="paper")[list(rule.VERDICTS)]
     for letter in "AB":
         expected = {f"{n} {verdict}" for verdict, n in counts.loc[f"paper {letter}"].items() if n}
@@ -136,6 +134,7 @@ def test_every_link_leads_somewhere_and_every_claim_to_its_evidence(out):
         for link in [urlparse(tag["href"]) for tag in page.select("a[href]:not([href^=http])")]:
             target = (path.parent / url2pathname(link.path or path.name)).resolve()
             assert target.exists() and (not link.fragment or link.fragment in anchors[target]), link
+        assert "did not run through" not in page.text, path.name
     entry = pages[out / "report.html"]
     assert len(entry.select(".claims td a")) == len(papers.claims())
     listed = [link["href"] for link in entry.select(".notebooks a")]

@@ -10,7 +10,7 @@ from pygments.formatters import HtmlFormatter
 
 from cervix_utils.files import atomic
 from cervix_utils.reporting import contents, papers, prose, rule
-from cervix_utils.reporting.contents import Page
+from cervix_utils.reporting.contents import Item, Page
 from cervix_utils.reporting.records import is_template
 from cervix_utils.reporting.templating import TEMPLATES, environment
 
@@ -22,7 +22,7 @@ def write_report(out: Path, notice: str = "") -> Path:
     ----------
     out : Path
     notice : str
-        A text for the top of the entry page.
+        A line for the top of the entry page. Any further lines give its cause, and are folded.
 
     Returns
     -------
@@ -30,7 +30,7 @@ def write_report(out: Path, notice: str = "") -> Path:
         That of the entry page.
     """
     pages = contents.read_pages(out)
-    items = {}
+    items: dict[str, Item] = {}
     for page in pages:
         if not is_template(page.name):  # a study of other cells is no evidence on the papers
             items |= contents.items_of(page)
