@@ -48,10 +48,10 @@ def answers_row(folder: str, images: list[np.ndarray], pixel_size: float) -> dic
     answers = []
     run_seconds = seconds(lambda: answers.extend(session.run(None, {"image": image})[0] for image in images))
 
-    model, expected = Model(Path(folder)), []
+    model, expected = Model(folder), []
     for first in range(0, len(images), BATCH):
         views = [model.views(image, pixel_size) for image in images[first : first + BATCH]]
-        expected.extend(model.assess(model.batch(views))[0])
+        expected.extend(model.assess(model.batch(views)).probabilities)
     return {
         "probability": f"{np.abs(np.subtract(answers, expected)).max():.1g}",
         "export, s": export_seconds,

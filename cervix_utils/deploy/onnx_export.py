@@ -28,8 +28,8 @@ def export(
 
     Parameters
     ----------
-    model : path
-        A folder made by `train`.
+    model : path or "ready"
+        A folder made by `train`, or the model that comes with the package.
     onnx : path
         The file to write.
     pixel_size : float, optional
@@ -50,7 +50,7 @@ def export(
         raise CervixError(f"Exporting needs {', '.join(missing)}: pip install '.[onnx]' in the project.")
     file = Path(onnx).expanduser()
     _check_free(file, overwrite)
-    opened = Model(Path(model).expanduser())
+    opened = Model(model)
     opened.scale.check_option(pixel_size)
     _check_exportable(opened)
     with atomic(file.resolve()) as draft:
@@ -93,7 +93,8 @@ def _translate(model: Model, given_pixel_size: float | None) -> bytes:
 
     pixel_size = given_pixel_size or model.scale.micrometres
     images = [cell.pixels for cell in draw_cells("herlev", per_class=1)]
-    expected, _ = model.assess(model.batch([model.views(image, pixel_size) for image in images]))
+    batch = model.batch([model.views(image, pixel_size) for image in images])
+    expected = model.assess(batch).probabilities
     metadata = _metadata(model, given_pixel_size)
     try:
         graph = model_graph(model, pixel_size)
@@ -113,10 +114,12 @@ def _translate(model: Model, given_pixel_size: float | None) -> bytes:
 
 def _metadata(model: Model, given_pixel_size: float | None) -> dict[str, str]:
     """ONNX takes only text here, so each value is written as JSON."""
-    values = {
+    values: dict[str, object] = {
         "classes": model.classes,
         "pixel_size": given_pixel_size or model.scale.micrometres,
         "pixel_size_source": "given" if given_pixel_size else model.scale.source,
         "release": version("cervix-utils"),
     }
+    if point := model.operating_point:
+        values |= {"positive": model.classes[point.positive], "threshold": point.threshold}
     return {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}

@@ -19,7 +19,7 @@ class Ensemble(nn.Module):
         self.classifiers = nn.ModuleList()  # through this, the exporter finds the weights
         for members in model.members_by_view:
             self.classifiers.extend(member.classifier for member in members)
-        self.offsets = torch.tensor(model.offsets, dtype=torch.float32)
+        self.offsets = torch.tensor(model.calibration.offsets, dtype=torch.float32)
 
     def forward(self, *pictures: Tensor) -> Tensor:
         """From a picture for each view, size × size × RGB in bytes, to a probability for each class."""
@@ -29,7 +29,7 @@ class Ensemble(nn.Module):
             for member in members:
                 logits.append(member.logits(member.features(images)))
         scores = merge(torch.stack(logits).mean(dim=0), self.model.outputs)
-        return torch.softmax(self.model.slope * scores[0] + self.offsets, dim=0)
+        return torch.softmax(self.model.calibration.slope * scores[0] + self.offsets, dim=0)
 
 
 def model_graph(model: Model, pixel_size: float) -> onnx.ModelProto:

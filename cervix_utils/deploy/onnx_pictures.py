@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import onnx
 import onnx.inliner
-from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, script
+from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, OnnxFunction, script
 from onnxscript import opset18 as op
 
 from cervix_utils.data.windows import Window, _offsets
@@ -47,7 +47,7 @@ def picture_graph(recipe: Recipe, pixel_size: float) -> onnx.ModelProto:
     return onnx.inliner.inline_local_functions(graph)
 
 
-def _square(size: int, crop: float):
+def _square(size: int, crop: float) -> OnnxFunction:
     """`images.square`. With these options, ONNX resizes bytes as Pillow does."""
     outer = round(size / crop)
     margin = round((outer - size) / 2)
@@ -65,12 +65,13 @@ def _square(size: int, crop: float):
     return square
 
 
-def _window(window: Window, size: int, pixel_size: float):
+def _window(window: Window, size: int, pixel_size: float) -> OnnxFunction:
     """`Window.cut`. All that follows from the pixel size is computed here, and is a constant in the graph."""
     shrink = max(1, int(window.width / size / pixel_size / 1.5))
+    is_too_fine = shrink > 1
     pixel_size = pixel_size * shrink
     offsets = _offsets(size, size, window.periphery) * np.float32(window.width / pixel_size)
-    offsets = np.moveaxis(offsets, 0, -1)
+    offsets = np.moveaxis(offsets, 0, -1)  # 2 × 2 points for each pixel, each a row and a column
 
     search_shrink = max(1, round(window.search_pixel_size / pixel_size))
     sigma = window.blur / (pixel_size * search_shrink)
@@ -80,7 +81,9 @@ def _window(window: Window, size: int, pixel_size: float):
 
     @script()
     def cut(image):
-        pixels = reduce(op.Cast(image, to=FLOAT.dtype), shrink)
+        pixels = op.Cast(image, to=FLOAT.dtype)
+        if is_too_fine:
+            pixels = reduce(pixels, shrink)
         if on_nucleus:
             centre = find_nucleus(pixels, search_shrink, kernel, centre_spread, darkness)
         else:
