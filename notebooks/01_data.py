@@ -11,6 +11,7 @@
 #
 # Two papers classify single cells from Pap smears. **Paper A** tunes a small Vision Transformer (ViT) on the
 # Herlev data set. **Paper B** feeds a ViT's features to a particle swarm and an SVM, on SIPaKMeD and Herlev.
+# We add a third data set, CRIC, which neither paper uses.
 #
 # **You will learn** what the cells look like, why a score needs a baseline, how folds work, and what a ViT
 # does with an image.
@@ -61,6 +62,7 @@ from cervix_utils import Split, Study, diagrams, papers, plots, say
 
 study = Study(profile, "01_data")
 herlev, sipakmed = study.cells("herlev"), study.optional_cells("sipakmed")
+cric, sample = study.optional_cells("cric"), plots.cric_sample()
 
 # %% [markdown]
 # ## What is in the data?
@@ -86,26 +88,33 @@ say(
 )
 
 # %% [markdown]
-# What do the cells look like?
+# What do the cells look like? Herlev's and SIPaKMeD's may not be redistributed. So the published notebook shows
+# a `sample` of CRIC's in their place, and with the data on disk you see the papers' own.
 
 
 # %%
-def samples(cells, count=5):
-    """The same random cells of each class on every run, each with its size."""
-    drawn = cells.manifest.groupby("label", sort=False).sample(count, random_state=0)
+def random_cells(cells, draw):
+    """Four cells of each class, each with its size. They are the same on every run, and others in each draw."""
     pictures = {}
-    for cell, row in drawn.iterrows():
-        title = f"{row['width']} × {row['height']} px"
-        pictures.setdefault(row["label"], []).append((cells.image(cell), title))
+    for label, rows in cells.manifest.groupby("label", sort=False):
+        drawn = rows.sample(frac=1, random_state=0).iloc[4 * draw : 4 * draw + 4]
+        pictures[label] = [
+            (cells.image(row.Index), f"{row.width} × {row.height} px") for row in drawn.itertuples()
+        ]
     return pictures
 
 
+def show_classes(name, number, cells, draw):
+    shown = cells if cells.has_pixels else sample
+    figure = plots.gallery(shown, lambda: random_cells(shown, draw), in_place_of=cells)
+    caption = f"B Figure {number}: random {shown.dataset.title} cells of each class."
+    study.figure(name, figure, caption + plots.credit(shown, cells, "B"), shown)
+
+
 # %%
-figure = plots.gallery(herlev, lambda: samples(herlev))
-study.figure("b_figure3_herlev", figure, "B Figure 3: random Herlev cells of each class.", herlev)
+show_classes("b_figure3_herlev", 3, herlev, draw=0)
 if sipakmed:
-    figure = plots.gallery(sipakmed, lambda: samples(sipakmed))
-    study.figure("b_figure2_sipakmed", figure, "B Figure 2: random SIPaKMeD cells of each class.", sipakmed)
+    show_classes("b_figure2_sipakmed", 2, sipakmed, draw=1)
 
 # %% [markdown]
 # Cytologists look at the nucleus: in an abnormal cell it is darker, and large for its cell. The crops also
@@ -117,6 +126,51 @@ sns.scatterplot(manifest, x="width", y="height", hue="two_classes", palette=plot
 ax.set(xlabel="width of the crop (pixels)", ylabel="height of the crop (pixels)")
 ax.legend(title=None)
 study.figure("data_crop_sizes", figure, "The size of each Herlev crop.", herlev)
+
+# %% [markdown]
+# ## A third laboratory: CRIC
+# A laboratory has no crops. It has whole *fields* of the microscope, in which cells overlap and lie among
+# leucocytes. CRIC is like that: its authors marked cells with a point on the nucleus, and we cut a square of
+# 40 µm around each. So all its crops have one size, which gives nothing away.
+
+# %%
+field, marks = sample.field()
+caption = "One field of CRIC, with its marked cells. Blue is normal, and orange abnormal." + plots.credit(
+    sample
+)
+study.figure("data_cric_field", plots.marked_field(sample, field, marks), caption, sample)
+if herlev.has_pixels:  # otherwise these cells stand above
+    figure = plots.gallery(sample, lambda: random_cells(sample, draw=0))
+    study.figure("data_cric_cells", figure, "Random CRIC cells of each class." + plots.credit(sample), sample)
+
+# %% [markdown]
+# Its classes are those of the *Bethesda system*, in which laboratories report:
+#
+# | class | meaning |
+# | --- | --- |
+# | NILM | negative for intraepithelial lesion or malignancy |
+# | ASC-US | atypical squamous cells of undetermined significance |
+# | LSIL | low-grade squamous intraepithelial lesion |
+# | ASC-H | atypical squamous cells, where HSIL cannot be excluded |
+# | HSIL | high-grade squamous intraepithelial lesion |
+# | SCC | squamous cell carcinoma |
+
+# %%
+if cric:
+    marked = cric.manifest.assign(two_classes=names[cric.labels(2)])
+    by_class = marked.groupby(["label", "two_classes"], sort=False)
+    table = by_class.agg(cells=("name", "size"), fields=("field", "nunique"))
+    show = {"label": "class", "two_classes": "counts as", "cells": "cells", "fields": "fields that have one"}
+    study.table("data_cric_classes", table, "CRIC's classes, in this copy.", cric, show)
+
+# %%
+if cric:
+    is_mixed = marked.groupby("field")["two_classes"].nunique() == 2
+    say(
+        f"This copy has {len(cric):,} cells in {len(is_mixed)} fields, and **{100 * np.mean(cric.labels(2) == 0):.1f}%** "
+        f"of them are normal. {is_mixed.sum()} fields hold both normal and abnormal cells, so there a field's stain "
+        "cannot tell them apart. Notebook 12 tests the papers' conclusions on these cells."
+    )
 
 # %% [markdown]
 # ## Which cells score a model?
@@ -190,6 +244,8 @@ say(
 families = [(herlev, "field"), (herlev, "batch")]
 if sipakmed:
     families.append((sipakmed, "parent"))
+if cric:
+    families.append((cric, "field"))
 rows = []
 for cells, by in families:
     groups = cells.groups(by)
@@ -222,7 +278,8 @@ caption = "B Table 5: the preprocessing. A flip has a probability, and sizes are
 study.table("b_table5_preprocessing", papers.beside(table, "b5"), caption, show=show)
 
 # %%
-shown = sipakmed or herlev
+papers_cells = sipakmed or herlev
+shown = papers_cells if papers_cells.has_pixels else sample
 
 
 def each_step():
@@ -241,8 +298,9 @@ def each_step():
     return pictures
 
 
-figure = plots.gallery(shown, each_step)
-study.figure("b_figure6_transforms", figure, "B Figure 6: each step of the preprocessing.", shown)
+figure = plots.gallery(shown, each_step, in_place_of=papers_cells)
+caption = "B Figure 6: each step of the preprocessing." + plots.credit(shown, papers_cells, "B")
+study.figure("b_figure6_transforms", figure, caption, shown)
 
 # %% [markdown]
 # ## What is a Vision Transformer?

@@ -60,6 +60,21 @@ herlev = study.cells("herlev")
 by_cell = Split("cell", study.profile.folds)
 
 # %% [markdown]
+# What do paper A's augmentations do to a cell? Each picture is one random draw, as training makes it.
+
+# %%
+sample = plots.cric_sample()
+rows = {}
+for name, (original, *draws) in sample.augmented().items():
+    rows[name] = [(original, "the cell")]
+    rows[name] += [(pixels, f"draw {number}") for number, pixels in enumerate(draws, start=1)]
+caption = "Paper A's augmentations, on one abnormal cell." + plots.credit(sample)
+study.figure("augmentation_examples", plots.gallery(sample, lambda: rows), caption, sample)
+
+# %% [markdown]
+# The changes are mild, and a flip is drawn only half the time. The affine transform turns, shifts and zooms, and
+# leaves black corners that no real cell has.
+#
 # A *recipe* holds every choice of one training. This is paper A's final one, at this profile's size. Each of
 # our studies varies one thing around it. `help(cu.Recipe)` explains every setting.
 

@@ -49,6 +49,9 @@ import os
 profile = os.environ.get("CERVIX_PROFILE", "quick")  # or "published", "cpu", "paper", "smoke"
 
 # %%
+from dataclasses import replace
+from functools import partial
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -102,30 +105,62 @@ measured = {method: cu.map_measurements(results) for method, results in explaine
 
 # %% [markdown]
 # Each method now has a table with a row for each cell. Before we use its numbers, we look at a few maps, as
-# paper A does. The cells are drawn at random, and never picked for their looks.
+# paper A does. Herlev's cells may not be redistributed, so we also train paper A's recipe on one fold of CRIC,
+# whose cells may. Its maps are stored with the results, at one value for each patch.
 
 # %%
-cam = measured["GradCAM"]
-answer = cam["prediction"].map({0: "negative", 1: "positive"})
-truth = cam["correct"].map({True: "true", False: "false"})
-cam["outcome"] = truth + " " + answer
+cric, on_cric = study.optional_cells("cric"), None
+if cric:
+    cric_recipe = replace(recipe, epochs=study.profile.paper_a_on(cric).epochs)
+    cric_run = cu.Run(cric, 2, Split("field", 5), 0, cric_recipe, keep={"weights"})
+    on_cric = study.compute({"CRIC": [Explain(cric_run, small_maps=True)]})["CRIC"]
+    balanced = cu.accuracy(outcomes(on_cric), balanced=True)
+    say(f"On CRIC's held-out fields, this network's balanced accuracy is {balanced} percent.")
+
+# %% [markdown]
+# A cell's *outcome* is the model's answer, where positive means abnormal, and whether that is true. The cells are
+# drawn at random within each outcome, and never picked for their looks.
+
+
+# %%
+def with_outcome(rows):
+    answer = rows["prediction"].map({0: "negative", 1: "positive"})
+    truth = rows["correct"].map({True: "true", False: "false"})
+    return rows.assign(outcome=truth + " " + answer)
 
 
 def pictures(results, rows, count=4):
-    drawn = rows.sample(min(count, len(rows)), random_state=0)
-    return cu.map_pictures(results, drawn, study.kept)
+    shuffled = rows.sample(frac=1, random_state=0)
+    return cu.map_pictures(results, shuffled, study.kept, count)
 
 
-def gallery(*names):
-    rows = {name: cam[cam["outcome"] == name] for name in names}
-    return plots.gallery(herlev, lambda: {name: pictures(explained["GradCAM"], rows[name]) for name in names})
+def by_outcome(results, names):
+    rows = with_outcome(outcomes(results))
+    return {name: pictures(results, rows[rows["outcome"] == name]) for name in names}
 
 
 # %%
-caption = "A Figure 5: Grad-CAM on abnormal cells, found and missed. Bright is high."
-study.figure("a_figure5_gradcam_abnormal", gallery("true positive", "false negative"), caption)
-caption = "A Figure 6: Grad-CAM on normal cells, flagged and cleared. Bright is high."
-study.figure("a_figure6_gradcam_normal", gallery("false positive", "true negative"), caption)
+def show_maps(name, caption, results, rows_of, paper=""):
+    """Show the maps of `results` or, if their cells have no pixels here, the same figure for CRIC."""
+    meant = shown = results[0].run.cells
+    if on_cric and not meant.has_pixels:
+        results, shown = on_cric, plots.cric_sample()
+    figure = plots.gallery(shown, lambda: rows_of(results), in_place_of=meant)
+    study.figure(name, figure, f"{caption} Bright is high.{plots.credit(shown, meant, paper)}", results)
+
+
+# %%
+abnormal, normal = ["true positive", "false negative"], ["false positive", "true negative"]
+how = "They are drawn at random within each outcome."
+caption = f"A Figure 5: Grad-CAM on abnormal cells, found and missed. {how}"
+show_maps(
+    "a_figure5_gradcam_abnormal", caption, explained["GradCAM"], partial(by_outcome, names=abnormal), "A"
+)
+caption = f"A Figure 6: Grad-CAM on normal cells, flagged and cleared. {how}"
+show_maps("a_figure6_gradcam_normal", caption, explained["GradCAM"], partial(by_outcome, names=normal), "A")
+if cric and herlev.has_pixels:  # otherwise CRIC's maps stand above
+    caption = f"Grad-CAM on CRIC's held-out cells. {how}"
+    show_maps("gradcam_cric", caption, on_cric, partial(by_outcome, names=abnormal + normal))
 
 # %% [markdown]
 # ## Is the map on the nucleus?
@@ -134,6 +169,7 @@ study.figure("a_figure6_gradcam_normal", gallery("false positive", "true negativ
 # tend to lie in the middle of a crop, so the centred blob is the baseline to beat.
 
 # %%
+cam = with_outcome(measured["GradCAM"])
 show = {
     "cells": "cells",
     "nucleus_area": "nucleus's area",
@@ -235,15 +271,21 @@ say(
 # %% [markdown]
 # ## Paper B's maps
 # These are of the five-class backbone, with its own head: no gradient passes through a swarm or an SVM.
+# Where CRIC's cells stand in, the maps are those of the two-class network above.
+
 
 # %%
+def by_class(results):
+    classes = outcomes(results).groupby("original_class", sort=False)
+    return {name: pictures(results, rows, 3) for name, rows in classes}
+
+
 if sipakmed:
     backbone = study.profile.for_b_task("sipakmed5").paper_b.backbone
     run = cu.Run(sipakmed, classes=5, split=Split("holdout"), fold=0, recipe=backbone)
     results = study.compute({"B": [Explain(run)]})["B"]
-    classes = outcomes(results).groupby("original_class", sort=False)
-    figure = plots.gallery(sipakmed, lambda: {name: pictures(results, rows, 3) for name, rows in classes})
-    study.figure("b_figure8_gradcam", figure, "B Figure 8: Grad-CAM on test cells of each class.", results)
+    caption = "B Figure 8: Grad-CAM on test cells, drawn at random within each class."
+    show_maps("b_figure8_gradcam", caption, results, by_class, "B")
 study.finish()
 
 # %% [markdown]

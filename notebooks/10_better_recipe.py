@@ -86,20 +86,26 @@ study.table("better_recipe", differing, "Paper A's recipe, and our three network
 # We find the nucleus as the darkest blob near the crop's middle, and cut a window around it at a fixed scale.
 # The scale shrinks towards the window's edge, like a fisheye lens, so that most of the cell still fits. Two of our
 # networks see this window. The third sees the whole crop, stretched as in paper A.
-
+#
+# Herlev's crops differ in size, so only in the window can their nuclei be compared. The published figure shows
+# CRIC's cells, which are all cut at one size, around a mark on the nucleus.
 
 # %%
+shown = herlev if herlev.has_pixels else plots.cric_sample()
+
+
 def views():
     rows = {"the whole crop": [], "the window": []}
-    for cell, label in herlev.manifest.groupby("label", sort=False).nth(3)["label"].items():
-        pixels, title = herlev.image(cell), label.replace("_", " ")
-        rows["the whole crop"].append((ours["whole"].view(pixels, herlev.dataset.pixel_size), title))
-        rows["the window"].append((colour.view(pixels, herlev.dataset.pixel_size), title))
+    pixel_size, centred = shown.dataset.pixel_size, shown.dataset.centred
+    for cell, label in shown.manifest.groupby("label", sort=False).nth(3)["label"].items():
+        pixels, title = shown.image(cell), label.replace("_", " ")
+        rows["the whole crop"].append((ours["whole"].view(pixels, pixel_size), title))
+        rows["the window"].append((colour.view(pixels, pixel_size, centred=centred), title))
     return rows
 
 
-caption = "One cell of each class. Only in the window can their nuclei be compared in size."
-study.figure("better_views", plots.gallery(herlev, views), caption, herlev)
+caption = "One cell of each class, as our networks see it." + plots.credit(shown, herlev)
+study.figure("better_views", plots.gallery(shown, views, in_place_of=herlev), caption, shown)
 
 # %% [markdown]
 # A fixed scale needs the size of a pixel. Herlev's is published: 0.201 µm. SIPaKMeD's is not, and matching it to

@@ -10,18 +10,20 @@ from conftest import TOY
 from safetensors.torch import save_file
 
 from cervix_utils.data.splits import Split
+from cervix_utils.engine.entries import Entry
 from cervix_utils.errors import CervixError
-from cervix_utils.experiments.attention import Explain, LayerGradients, nucleus_statistics
+from cervix_utils.experiments.attention import Explain, LayerGradients, map_pictures, nucleus_statistics
 from cervix_utils.experiments.gradcam import activation_maps, patch_gradients
 from cervix_utils.training.loop import load_images
 from cervix_utils.training.models import Classifier, build
+from cervix_utils.training.results import Result, outcomes
 from cervix_utils.training.runs import Run
 
 RECIPE = replace(TOY, size=32)
 
 
 @pytest.fixture
-def planted(cells, tmp_path):
+def planted_run(cells, tmp_path):
     """A ViT whose evidence for "abnormal" is how dark its patches are, so it must look at the nucleus."""
     model = Classifier(RECIPE, 2).requires_grad_(False)
     network, last = model.network, model.network.blocks[-1]
@@ -34,10 +36,27 @@ def planted(cells, tmp_path):
     last.attn.qkv.weight[64, 0] = last.attn.proj.weight[0, 0] = 1  # the class token gathers its mean
     network.head.weight[1, 0], network.head.bias[1] = 1, 1
     save_file({name: value.contiguous() for name, value in model.state_dict().items()}, tmp_path / "weights")
-    run = Run(cells, 2, Split("cell", 2), 0, RECIPE)
-    return lambda job, *arguments: (
-        job(run, *arguments).compute(job(run).inputs() | {"weights": tmp_path / "weights"}, "cpu").table
-    )
+    return Run(cells, 2, Split("cell", 2), 0, RECIPE)
+
+
+def compute(job, folder):
+    return job.compute(job.inputs() | {"weights": folder / "weights"}, "cpu")
+
+
+@pytest.fixture
+def planted(planted_run, tmp_path):
+    return lambda job, *arguments: compute(job(planted_run, *arguments), tmp_path).table
+
+
+def test_small_maps_in_the_table_show_what_the_full_ones_do(planted_run, tmp_path):
+    full = compute(Explain(planted_run), tmp_path).kept["maps"]["maps"]
+    job = Explain(planted_run, small_maps=True)
+    output = compute(job, tmp_path)
+    assert not output.kept and "small_maps" not in Explain(planted_run).describe()
+    results = [Result(job, Entry(job.kind, job.describe(), 0, output.table, output.notes, {}))]
+    pictures = map_pictures(results, outcomes(results), kept=None, count=20)
+    stretched = np.array([heat for _, _, heat in pictures[1::2]], float)
+    assert np.corrcoef(stretched.ravel(), full[:20].ravel())[0, 1] > 0.95
 
 
 def test_a_planted_map_is_found_and_the_baselines_miss_it(planted):

@@ -1,5 +1,6 @@
 """Where a model looks, measured on every held-out cell and stored like a run."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from cervix_utils.data.images import square
+from cervix_utils.data.sample import picture_of
 from cervix_utils.engine.jobs import Inputs, Output
 from cervix_utils.errors import CervixError
 from cervix_utils.stats.statistics import grouped_mean
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 BASELINES = ("centred blob", "random weights")
 METHODS = ("GradCAM", "HiResCAM", "GradCAMPlusPlus", "XGradCAM", "LayerCAM", *BASELINES)
+PATCH = "patch_"  # starts the name of each column of a small map
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Explain(FromRun):
         The centred blob's standard deviation, as a share of the image's side.
     mean_map_size : int
         The side, in pixels, of each class's mean map.
+    small_maps : bool
+        Put each map into the job's table, as a byte for each patch, so that it is published with the
+        results. Otherwise the maps are kept at full size, on this machine only.
 
     Examples
     --------
@@ -50,6 +56,7 @@ class Explain(FromRun):
     deleted: tuple[float, ...] = ()
     blob_width: float = 0.2
     mean_map_size: int = 32
+    small_maps: bool = False
 
     kind = "attention"
 
@@ -61,10 +68,15 @@ class Explain(FromRun):
 
     @property
     def keeps(self) -> frozenset[str]:
-        return frozenset({"maps"} if self.method == "GradCAM" else ())  # for the galleries
+        if self.method == "GradCAM" and not self.small_maps:
+            return frozenset({"maps"})  # for the galleries
+        return frozenset()
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"masks": self.run.cells.masks_fingerprint}
+        description = super().describe() | {"masks": self.run.cells.masks_fingerprint}
+        if not self.small_maps:  # so that maps which earlier releases stored keep their keys
+            del description["small_maps"]
+        return description
 
     def inputs(self) -> Inputs:
         cells, recipe = self.run.cells, self.run.recipe
@@ -96,6 +108,9 @@ class Explain(FromRun):
             nuclei = np.load(inputs["nuclei"], mmap_mode="r")[held_out]
             table = table.assign(**nucleus_statistics(maps, nuclei))
             notes["nucleus_sums"] = _sums_by_class(nuclei, labels, run.classes, self.mean_map_size)
+
+        if self.small_maps:
+            table = table.join(_by_patch(maps, model))
 
         kept = {}
         if "maps" in self.keeps:
@@ -172,7 +187,8 @@ def map_measurements(results: Sequence[Result]) -> pd.DataFrame:
     >>> map_measurements(explained["GradCAM"])["share_in_nucleus"].mean()
     """
     measurements = pd.concat([result.table for result in results], ignore_index=True)
-    return outcomes(results).join(measurements.drop(columns=["cell", "prediction"]))
+    others = ["cell", "prediction", *measurements.filter(like=PATCH)]
+    return outcomes(results).join(measurements.drop(columns=others))
 
 
 def nucleus_table(parts: Iterable[tuple[Hashable, pd.DataFrame]], heading: str) -> pd.DataFrame:
@@ -235,18 +251,24 @@ def mean_maps(results: Sequence[Result], of: str = "map") -> np.ndarray:
 
 
 def map_pictures(
-    results: Sequence[Result], rows: pd.DataFrame, kept: Callable[[Result, str], np.ndarray]
+    results: Sequence[Result],
+    rows: pd.DataFrame,
+    kept: Callable[[Result, str], np.ndarray],
+    count: int | None = None,
 ) -> list[Any]:
     """A row for `plots.gallery`: each cell as the model saw it, first alone and then under its map.
 
     Parameters
     ----------
     results : list of Result
-        Those of `Explain` jobs with the method "GradCAM", which alone keeps its maps.
+        Those of `Explain` jobs with `small_maps`, or with the method "GradCAM", which alone keeps its maps.
     rows : DataFrame
-        The cells to show, as rows of the results' `outcomes`.
+        The cells to show, as rows of the results' `outcomes`. Published results hold no pictures, so of
+        their cells only those in `plots.cric_sample` are shown.
     kept : callable
         Pass `study.kept`, which reads the maps.
+    count : int, optional
+        Stop after this many cells.
 
     Examples
     --------
@@ -256,11 +278,16 @@ def map_pictures(
     result_of = {(result.run.seed, result.run.fold): result for result in results}
     pictures: list[Any] = []
     for row in rows.itertuples():
+        if len(pictures) // 2 == count:
+            break
         result = result_of[row.seed, row.fold]
         run = result.run
-        pixels = run.recipe.view(run.cells.image(row.cell), run.cells.dataset.pixel_size)
+        picture = picture_of(run.cells, row.cell)
+        if picture is None:
+            continue
+        pixels = run.recipe.view(picture, run.cells.dataset.pixel_size)
         position = list(result.cells).index(row.cell)
-        heat = kept(result, "maps")[position]
+        heat = _small_map(result, position) if result.job.small_maps else kept(result, "maps")[position]
         answer = run.cells.class_names(run.classes)[row.prediction]
         pictures.append((pixels, row.original_class.replace("_", " ")))
         pictures.append((pixels, f"called {answer.split('-')[0]}", heat))
@@ -285,6 +312,21 @@ def nucleus_statistics(maps: np.ndarray, nuclei: np.ndarray) -> dict[str, np.nda
         "share_in_nucleus": (maps * nuclei).sum(axis=1) / maps.sum(axis=1),
         "peak_in_nucleus": (peaks & nuclei).sum(axis=1) / peaks.sum(axis=1),
     }
+
+
+def _by_patch(maps: np.ndarray, model: "Classifier") -> pd.DataFrame:
+    """A column for each of a ViT's patches, row by row: each map's value in its middle, as a byte."""
+    network: Any = model.network
+    patches, patch_size = network.patch_embed.grid_size[0], network.patch_embed.patch_size[0]
+    middles = np.arange(patches) * patch_size + patch_size // 2
+    small = maps[:, middles][:, :, middles].reshape(len(maps), -1)
+    return pd.DataFrame((small * 255).round().astype(np.uint8)).add_prefix(PATCH)
+
+
+def _small_map(result: Result, position: int) -> np.ndarray:
+    """One map of `_by_patch`, stretched over its image again."""
+    values = result.table.filter(like=PATCH).to_numpy()[position]
+    return square(values.reshape(math.isqrt(len(values)), -1), result.run.recipe.size)
 
 
 def _logits_after_deletion(

@@ -8,7 +8,7 @@ Examples
 
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -19,14 +19,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cervix_utils.data.cells import Cells
+from cervix_utils.data.sample import cric_sample as cric_sample
 from cervix_utils.files import atomic
+from cervix_utils.reporting.galleries import add_credit
+from cervix_utils.reporting.galleries import credit as credit
+from cervix_utils.reporting.galleries import gallery as gallery
 from cervix_utils.stats.statistics import Estimate
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 BLUE, ORANGE, GREEN, RED = PALETTE[:4]
 CLASS_COLOURS = {"normal": BLUE, "benign": GREEN, "abnormal": RED}
-
-Picture = tuple[np.ndarray, str] | tuple[np.ndarray, str, np.ndarray]  # pixels, title and, if any, a heat map
 
 
 def use_theme() -> None:
@@ -89,7 +91,9 @@ def intervals(
     return ax.get_figure(root=True)  # type: ignore[return-value]
 
 
-def compare(scores: Mapping[tuple[str, str], Estimate], label: str, published: Mapping[str, float]) -> Figure:
+def compare(
+    scores: Mapping[tuple[str, str], Estimate], label: str, published: Mapping[str, float] | None = None
+) -> Figure:
     """Draw a row for each test, with each method's interval and the published figure.
 
     Parameters
@@ -98,7 +102,7 @@ def compare(scores: Mapping[tuple[str, str], Estimate], label: str, published: M
         Under pairs of a test and a method. A test may lack some of the methods.
     label : str
         That of the horizontal axis.
-    published : dict of float
+    published : dict of float, optional
         The published figure for some of the tests.
 
     Examples
@@ -109,7 +113,9 @@ def compare(scores: Mapping[tuple[str, str], Estimate], label: str, published: M
     methods = list(dict.fromkeys(method for _, method in scores))
     rows = np.arange(len(tests))
     figure, ax = plt.subplots(figsize=(8, 1.2 + 0.45 * len(tests)))
-    ax.plot([published.get(test, np.nan) for test in tests], rows, "D", color=ORANGE, label="as published")
+    if published:
+        figures = [published.get(test, np.nan) for test in tests]
+        ax.plot(figures, rows, "D", color=ORANGE, label="as published")
     colours = [colour for colour in PALETTE if colour != ORANGE]
     shifts = np.linspace(-0.2, 0.2, len(methods))
     for method, colour, shift in zip(methods, colours, shifts, strict=False):
@@ -205,46 +211,36 @@ def panels(titles: Mapping[str, str], height: float) -> tuple[Figure, dict[str, 
     return figure, axes
 
 
-def gallery(cells: Cells, rows: Callable[[], Mapping[str, Sequence[Picture]]]) -> Figure:
-    """Draw labelled rows of pictures of cells or, without their pixels, a note on how to get them.
+def marked_field(cells: Cells, field: np.ndarray, marks: pd.DataFrame) -> Figure:
+    """Draw a whole field, with a ring and a label at each marked cell.
 
     Parameters
     ----------
     cells : Cells
-    rows : callable
-        It is called only if the cells have pixels, and returns a list of pictures under each row's name.
-        A picture is a tuple of its pixels, its title and, if it has one, a heat map in bytes.
+        The data set, which says which classes are normal.
+    field : ndarray
+        Height × width × RGB, in bytes.
+    marks : DataFrame
+        With the columns `x`, `y` and `label`.
 
     Examples
     --------
-    >>> plots.gallery(herlev, lambda: {"first": [(herlev.image(0), "cell 0")]})
+    >>> sample = plots.cric_sample()
+    >>> plots.marked_field(sample, *sample.field())
     """
-    if not cells.has_pixels:
-        return stand_in(
-            f"This figure shows real cells of {cells.dataset.title}, which may not be redistributed.\n"
-            f"Get the data from {cells.dataset.page}\nand draw it with ./run_all.sh --data FOLDER"
-        )
-    drawn = rows()
-    columns = max(4, *map(len, drawn.values()))
-    size = (0.6 + 1.4 * columns, 1.6 * len(drawn))
-    figure, grid = plt.subplots(len(drawn), columns, figsize=size, squeeze=False)
-    for axes, (name, pictures) in zip(grid, drawn.items(), strict=True):
-        for ax in axes:
-            ax.set(xticks=[], yticks=[], frame_on=False)
-        axes[0].set_ylabel(textwrap.fill(name.replace("_", " "), 15), fontsize=8)
-        if not pictures:
-            axes[0].text(0.5, 0.5, "no such cell", ha="center", color="0.4")
-        for ax, (pixels, title, *heat) in zip(axes, pictures, strict=False):
-            ax.imshow(pixels)
-            ax.set_title(title, fontsize=7)
-            if heat:
-                ax.imshow(heat[0], cmap="inferno", alpha=0.55, vmin=0, vmax=255)
-    return figure
-
-
-def stand_in(text: str) -> Figure:
-    """A box of text, in place of a figure that cannot be drawn."""
-    figure, ax = plt.subplots(figsize=(7, 1.4))
-    ax.set(xticks=[], yticks=[], facecolor="0.95", title="Stand-in")
-    ax.text(0.5, 0.5, text, ha="center", va="center", linespacing=1.6)
+    counts_as = dict(zip(cells.dataset.classes, cells.dataset.task(2), strict=True))
+    figure, ax = plt.subplots(figsize=(7, 5.6))
+    ax.imshow(field)
+    ax.set_axis_off()
+    for mark in marks.itertuples():
+        colour = CLASS_COLOURS[counts_as[mark.label]]
+        ax.scatter(mark.x, mark.y, s=520, facecolor="none", edgecolor="white", linewidth=3.5)
+        ax.scatter(mark.x, mark.y, s=520, facecolor="none", edgecolor=colour, linewidth=2)
+        tag = {"facecolor": colour, "edgecolor": "none", "pad": 1.5}
+        is_close = np.hypot(marks["x"] - mark.x, marks["y"] - mark.y) < field.shape[1] / 20
+        is_crowded = (is_close & (marks["x"] < mark.x)).any()
+        rise = -18 if is_crowded else 18  # in points, so that two neighbours' labels lie apart
+        text = ax.annotate(mark.label, (mark.x, mark.y), (0, rise), textcoords="offset points", bbox=tag)
+        text.set(color="white", fontsize=7, ha="center", va="center")
+    add_credit(figure, cells)
     return figure
