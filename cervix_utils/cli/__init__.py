@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from cervix_utils.cli import cells, models, studies
+from cervix_utils.cli import cells, models, scores, studies
 from cervix_utils.errors import CervixError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command("data")(cells.describe_data)
 app.command()(models.train)
 app.command()(cells.predict)
 app.command()(models.export)
+app.command()(scores.folds)
+app.command()(scores.compare)
 app.command()(studies.cache)
 
 store_app = typer.Typer(help="Work with the store of results (CERVIX_STORE).", no_args_is_help=True)

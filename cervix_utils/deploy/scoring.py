@@ -7,7 +7,10 @@ import pandas as pd
 
 from cervix_utils.deploy.backing import Backing, learned_classes
 from cervix_utils.deploy.summary import positive_class, verdict
+from cervix_utils.stats.calibration import calibration_error
 from cervix_utils.stats.statistics import Estimate, accuracy, auc, grouped_mean
+
+NO_ANSWER = -1  # the `prediction` of a cell that got none, which counts as wrong
 
 
 def score(outcomes: pd.DataFrame, names: list[str], positive: int | None = None) -> dict[str, Any]:
@@ -17,8 +20,8 @@ def score(outcomes: pd.DataFrame, names: list[str], positive: int | None = None)
     ----------
     outcomes : DataFrame
         A row for each prediction, with `group`, `label`, `prediction` and `correct`. Some columns are
-        optional: `p_1` gives the AUC of two classes, `reason` (empty for an accepted answer) the scores of
-        referral, and `original_class` the recall of each class before any were merged.
+        optional: `p_1` gives the AUC of two classes, `confidence` the calibration, `reason` (empty for an
+        accepted answer) the referral, and `original_class` the recall of each class before any were merged.
     names : list of str
         The classes, in the order of their labels.
     positive : int, optional
@@ -37,16 +40,18 @@ def score(outcomes: pd.DataFrame, names: list[str], positive: int | None = None)
         positive = positive_class(names) if positive is None else positive
         scores |= recalls[positive].columns("sensitivity")
         scores |= recalls[1 - positive].columns("specificity")
-        area = auc(outcomes) if "p_1" in outcomes else Estimate(np.nan)
-        scores |= area.columns("auc")
+        scores |= _auc(outcomes).columns("auc")
     scores["majority_baseline"] = 100 * outcomes["label"].value_counts(normalize=True).max()
+    if "confidence" in outcomes and outcomes["confidence"].notna().any():
+        scores |= _calibration(outcomes)
     if "reason" in outcomes:
         scores |= _referral(outcomes)
 
     summary = rounded(scores)
     summary["by_class"] = dict(zip(names, map(_class_scores, of_class, recalls), strict=True))
-    if "original_class" in outcomes:
-        originals = outcomes.groupby("original_class", observed=True)
+    summary["confusion"] = [_predicted_counts(rows, len(names)) for rows in of_class]
+    if "original_class" in outcomes and outcomes["original_class"].nunique() > outcomes["label"].nunique():
+        originals = outcomes.groupby("original_class", observed=True, sort=False)
         summary["by_original_class"] = {name: _class_scores(rows, accuracy(rows)) for name, rows in originals}
     return summary
 
@@ -59,6 +64,29 @@ def summarise(
     for name, is_learned in zip(names, learned_classes(outcomes, len(names)), strict=True):
         scores["by_class"][name]["learned"] = is_learned
     return scores | {"verdict": verdict(scores, backing)}
+
+
+def confidence_and_truth(outcomes: pd.DataFrame) -> pd.DataFrame:
+    """The answered cells as `reliability` takes them: `p_1` is the confidence, and `label` is `correct`."""
+    answered = outcomes.dropna(subset="confidence")
+    return answered.assign(p_1=answered["confidence"], label=answered["correct"])
+
+
+def _auc(outcomes: pd.DataFrame) -> Estimate:
+    """A cell with no answer is ranked as wrongly as it can be."""
+    if "p_1" not in outcomes:
+        return Estimate(np.nan)
+    return auc(outcomes.assign(p_1=outcomes["p_1"].fillna(1 - outcomes["label"])))
+
+
+def _calibration(outcomes: pd.DataFrame) -> dict[str, float]:
+    rows = confidence_and_truth(outcomes)
+    overconfidence = grouped_mean(rows["confidence"] - rows["correct"], rows["group"])
+    return {"calibration_error": calibration_error(rows), **overconfidence.columns("overconfidence")}
+
+
+def _predicted_counts(rows: pd.DataFrame, classes: int) -> list[int]:
+    return [int((rows["prediction"] == label).sum()) for label in range(classes)]
 
 
 def _referral(outcomes: pd.DataFrame) -> dict[str, float]:

@@ -45,25 +45,45 @@ def verdict(scores: dict[str, Any], backing: list[Backing]) -> str:
     return learning
 
 
+def estimate_text(scores: dict[str, Any], name: str) -> str:
+    """One of the scores with its interval, such as "95.1% (95% interval 92.4 to 97.0)"."""
+    if scores[name] is None:
+        return "not measured"
+    return f"{scores[name]:.1f}% (95% interval {scores[name + '_low']:.1f} to {scores[name + '_high']:.1f})"
+
+
+def chance(scores: dict[str, Any]) -> float:
+    """The balanced accuracy of always giving one answer. Only classes that have cells count."""
+    return 100 / sum(rates["cells"] > 0 for rates in scores["by_class"].values())
+
+
+def score_lines(scores: dict[str, Any]) -> list[str]:
+    """The recalls, the AUC and the balanced accuracy, as each command prints them."""
+    by_class = scores["by_class"]
+    titles = recall_titles(list(by_class))
+    lines = [f"{title}: {estimate_text(by_class[name], 'recall')}" for name, title in titles.items()]
+    if scores.get("auc") is not None:
+        lines.append(f"AUC: {estimate_text(scores, 'auc')}")
+    balanced = estimate_text(scores, "balanced_accuracy")
+    return [*lines, f"Balanced accuracy: {balanced}; chance gives {chance(scores):.1f}%."]
+
+
+def accuracy_line(scores: dict[str, Any], title: str = "Accuracy") -> str:
+    """The accuracy, beside what a model that has learned nothing can reach."""
+    baseline = f"always answering the largest class gives {scores['majority_baseline']:.1f}%"
+    return f"{title} {estimate_text(scores, 'accuracy')}; {baseline}."
+
+
 def screen_text(scores: dict[str, Any]) -> str:
     """The scores that `train` returns, as it prints them."""
-
-    def estimate(rates: dict[str, Any], name: str) -> str:
-        return f"{rates[name]:.1f}% (95% interval {rates[name + '_low']:.1f} to {rates[name + '_high']:.1f})"
-
     by_class = scores["by_class"]
-    titles, chance = recall_titles(list(by_class)), 100 / len(by_class)
-    lines = [f"{title}: {estimate(by_class[name], 'recall')}" for name, title in titles.items()]
-    lines.append(f"Balanced accuracy: {estimate(scores, 'balanced_accuracy')}; chance gives {chance:.1f}%.")
+    lines = score_lines(scores)
     lines.append(scores["verdict"])
-    for name in titles:
+    for name in recall_titles(list(by_class)):
         rates = by_class[name]
         lines.append(
             f"Of {rates['cells']:,} held-out cells of {name}, {rates['accepted_rightly']:.1f}% were accepted "
             f"rightly and {rates['accepted_wrongly']:.1f}% as another class."
         )
-    lines.append(
-        f"Cross-validated accuracy {estimate(scores, 'accuracy')}; "
-        f"always answering the largest class gives {scores['majority_baseline']:.1f}%."
-    )
+    lines.append(accuracy_line(scores, "Cross-validated accuracy"))
     return "\n".join(lines)

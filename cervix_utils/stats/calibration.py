@@ -30,11 +30,15 @@ def reliability(outcomes: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
     --------
     >>> reliability(outcomes(results)).plot("predicted", "observed")
     """
-    band = (outcomes["p_1"] * bins).astype(int)
-    band = band.clip(upper=bins - 1).rename("band")  # a probability of 1 belongs to the last
-    return outcomes.groupby(band).agg(
+    return outcomes.groupby(band_of_probability(outcomes["p_1"], bins)).agg(
         predicted=("p_1", "mean"), observed=("label", "mean"), cells=("label", "size")
     )
+
+
+def band_of_probability(probabilities: pd.Series, bins: int = 10) -> pd.Series:
+    """The number of the equal band in which each probability lies. A probability of 1 belongs to the last."""
+    band = (probabilities * bins).astype(int)
+    return band.clip(upper=bins - 1).rename("band")
 
 
 def calibration_error(outcomes: pd.DataFrame) -> float:

@@ -1,0 +1,58 @@
+"""The options of `evaluate`, `folds` and `compare`, which score a model or a method."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cervix_utils.errors import CervixError
+
+Test = Annotated[str | None, typer.Argument(help="Such as herlev-batch. Without one, the tests are listed.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files of the same names.")]
+
+
+def folds(
+    test: Test = None,
+    csv: Annotated[Path | None, typer.Option(help="The file to write. Default: the screen.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give the cells and folds of a published test, to train your own method on."""
+    from cervix_utils.deploy import fold_tables
+
+    if test is None and csv:
+        raise CervixError("Name the test to write. `cervix folds` lists them.")
+    table = fold_tables.folds(test, csv, overwrite=overwrite)
+    if test is None:
+        print(table.to_string(index=False))
+    elif csv:
+        print(
+            f"Wrote {len(table):,} cells to {csv}. `cervix compare {test}` scores your predictions for them."
+        )
+    else:
+        print(table.to_csv(index=False, lineterminator="\n"), end="")
+
+
+def compare(
+    test: Test = None,
+    predictions: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A CSV file or workbook with the columns file, prediction and perhaps p_<class>."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for report.html, scores.json and comparison.tex.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="Your method's name. Default: its file's.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Test your method's predictions against the published ones, on the same folds."""
+    if test is None:
+        folds()
+        return
+    if predictions is None:
+        raise CervixError("Give a test and your table, as in `cervix compare herlev-batch predictions.csv`.")
+    from cervix_utils.deploy import comparison
+
+    comparison.compare(test, predictions, out, name=name, overwrite=overwrite, summary_to=sys.stdout)
