@@ -79,7 +79,6 @@ def report_page(
         is_flawed=any(answer["refusal"] for answer in settings["backing"]),
         backing=settings["backing"],
         min_confidence=MIN_CONFIDENCE,
-        operating_point=settings.get("operating_point"),
         training=settings["training"],
         method=method,
         sheet=[_with_crops(rows.head(SHEET), cells) for _, rows in shuffled.groupby("label")],
