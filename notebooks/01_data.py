@@ -81,7 +81,7 @@ study.table("a_section4_1_dataset", table.astype(int), "A §4.1: Herlev's classe
 
 # %%
 normal_share = 100 * np.mean(herlev.labels(2) == 0)
-study.finding("a_normal_share", normal_share)
+study.finding("a_normal_share", normal_share, herlev)
 say(
     f"**{normal_share:.1f}%** of the cells are normal; paper A gives 27.8%. A model that always answers "
     f'"abnormal" is right for **{100 - normal_share:.1f}%** of them. Read every accuracy against that.'
@@ -211,13 +211,13 @@ if sipakmed:
     counts = holdout_counts(sipakmed, 5)
     caption = "B Table 1: the cells in each part of SIPaKMeD's split."
     study.table("b_table1_sipakmed_split", papers.beside(counts, "b1"), caption, sipakmed, show)
-    study.finding("b_sipakmed_test", counts["test"].sum())
+    study.finding("b_sipakmed_test", counts["test"].sum(), sipakmed)
 
 # %%
 counts = holdout_counts(herlev, 2)
 caption = "B Table 2: the cells in each part of Herlev's split."
 study.table("b_table2_herlev_split", papers.beside(counts, "b2"), caption, herlev, show)
-study.finding("b_herlev_normal", counts.loc["normal"].sum())
+study.finding("b_herlev_normal", counts.loc["normal"].sum(), herlev)
 
 
 # %%

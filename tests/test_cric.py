@@ -107,10 +107,11 @@ def test_a_part_and_a_jpeg_copy_say_so(tmp_path):
     [
         (None, "not the table that marks their cells"),
         ("<html>", r"classifications.csv has no row with the headings.*figshare"),
-        (table().assign(nucleus_x=5).to_csv(), "differs from CRIC's official table in row 2.*--labels"),
+        (table().assign(nucleus_x=5).to_csv(), "official table has not: .* at 5, .*--labels"),
+        (table().drop(columns="bethesda_system").to_csv(), "no column bethesda_system"),
         (table(MARKS[1:]).to_csv(), "1 missing"),
     ],
-    ids=["absent", "a page", "other marks", "a lost row"],
+    ids=["absent", "a page", "other marks", "no labels", "a lost row"],
 )
 def test_a_table_that_is_absent_or_damaged_is_named(content, cause, tmp_path):
     (official_cric(tmp_path) / cric.TABLE).unlink()

@@ -20,6 +20,7 @@ from tqdm import tqdm
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.datasets import DATASETS, Dataset, cric
 from cervix_utils.data.images import decode
+from cervix_utils.data.sources import File
 from cervix_utils.data.survey import survey
 from cervix_utils.errors import CervixError, Unavailable
 from cervix_utils.files import read_json, sha256_of, write_json
@@ -312,7 +313,9 @@ def _check_content(dataset: Dataset, archive: Path) -> None:
 
 def _check_cric_table(table: Path) -> None:
     with suppress(CervixError):
-        if set(cric.cells_in_table(table.name, table.read_bytes())) == set(cric.official_marks().index):
+        if set(cric.cells_in_table(File(table, size=table.stat().st_size))) == set(
+            cric.official_marks().index
+        ):
             return
     raise ValueError("what arrived is not CRIC's official table")
 

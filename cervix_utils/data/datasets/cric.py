@@ -2,7 +2,7 @@
 
 import io
 import re
-import tempfile
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image
 
+from cervix_utils.data.coordinates import marked_rows
 from cervix_utils.data.datasets.base import CELL, OFFICIAL_LISTS, Dataset, Match
 from cervix_utils.data.fields import Mark, side_in_pixels
 from cervix_utils.data.images import ENDINGS
 from cervix_utils.data.reading import CellFile
 from cervix_utils.data.sources import File, read_files
-from cervix_utils.data.tables import read_tables
 from cervix_utils.errors import CervixError, name_some
 
 CLASSES = ("NILM", "ASC-US", "LSIL", "ASC-H", "HSIL", "SCC")  # of the Bethesda system
@@ -68,7 +68,7 @@ class Cric(Dataset):
                 f"them: it is at {TABLE_ADDRESS}"
             )
         _check_sizes(fields)
-        listed = {name for file, content in read_files(tables) for name in cells_in_table(str(file), content)}
+        listed = {name for table in tables for name in cells_in_table(table)}
         in_field = dict(list(official_marks().groupby("field")))
         side = side_in_pixels(self.pixel_size)
         cells = []
@@ -99,43 +99,32 @@ class Cric(Dataset):
         return f"{field:03}#{rank * per_class + member}"
 
 
-def cells_in_table(name: str, content: bytes | Exception) -> list[str]:
+def cells_in_table(table: File) -> list[str]:
     """The names of the cells in a copy of the table. Each of its rows must be an official one."""
     advice = f"The official table is at {TABLE_ADDRESS}"
-    if isinstance(content, Exception):
-        raise CervixError(f"{name} cannot be read: {content}. {advice}")
     try:
-        rows = _read_rows(name, content)
+        rows = marked_rows(table)
     except CervixError as error:
         raise CervixError(f"{error} {advice}") from None
 
-    cells_at: dict[tuple, list[str]] = {}  # a few nuclei are marked twice
-    for cell, *mark in official_marks().itertuples():
-        cells_at.setdefault(tuple(mark), []).append(cell)
-    if strange := [place for place, mark in rows.items() if mark not in cells_at]:
+    cells_at = defaultdict(list)  # a few nuclei are marked twice
+    for name, field, label, x, y in official_marks().itertuples():
+        cells_at[field, label, x, y].append(name)
+    cells, strange = [], []
+    for row, mark in rows:
+        if lacking := [heading for heading in HEADINGS if heading not in row]:
+            raise CervixError(f"{table} has no column {name_some(lacking)}. {advice}")
+        file, label, x, y = (row[heading] for heading in HEADINGS)
+        names = cells_at[Path(file).stem, "NILM" if label == NEGATIVE else label, mark.x, mark.y]
+        cells += names
+        if not names:
+            strange.append(f"{label} at {x}, {y} in {file}")
+    if strange:
         raise CervixError(
-            f"{name} differs from CRIC's official table in {name_some(strange, 5)}. "
+            f"{table} has marks that CRIC's official table has not: {name_some(strange, 3, between='; ')}. "
             f"To use marks of your own, give the file with --labels. {advice}"
         )
-    return [cell for mark in rows.values() for cell in cells_at[mark]]
-
-
-def _read_rows(name: str, content: bytes) -> dict[str, tuple]:
-    """Each row's field, label, x and y, under its place in the table."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, TABLE)
-        path.write_bytes(content)
-        try:
-            tables = read_tables(path, lambda row: set(HEADINGS) <= set(row), ", ".join(HEADINGS))
-        except CervixError as error:
-            raise CervixError(str(error).replace(str(path), name)) from None
-    rows = {}
-    for table in tables:
-        for number, row in table.rows.items():
-            file, label, *position = (row[table.headings.index(heading)] for heading in HEADINGS)
-            x, y = (int(text) - 1 if text.isdecimal() else text for text in position)
-            rows[table.place(number)] = (Path(file).stem, "NILM" if label == NEGATIVE else label, x, y)
-    return rows
+    return cells
 
 
 def _check_sizes(fields: Iterable[File]) -> None:
