@@ -135,6 +135,20 @@ def test_fine_classes_sum_to_the_merged_ones(tmp_path):
         train(tmp_path / "cells", tmp_path / "seven", classes=7, sensitivity=0.9, **OPTIONS)
 
 
+def test_marked_cells_are_cut_and_merged_as_asked(tmp_path):
+    rows, drawn_cells = ["file,x,y,label"], draw_cells("cric", 4)
+    for field in range(4):
+        cells = drawn_cells[field::4]
+        save(tmp_path / f"fields/{field}.png", np.hstack([cell.pixels for cell in cells]))
+        rows += [f"{field}.png,{28 + 56 * place},28,{cell.label}" for place, cell in enumerate(cells)]
+    (tmp_path / "marks.csv").write_text("\n".join(rows))
+    options = {"pixel_size": 0.5, "cell_size": 28, "merge": ["lesion=ASC-US,LSIL,ASC-H,HSIL,SCC"]} | OPTIONS
+    train(tmp_path / "fields", tmp_path / "model", tmp_path / "marks.csv", **options)
+    model = Model(tmp_path / "model")
+    assert model.cell_size == 28 and len(model.fine_classes) == 6 and model.trained_on(drawn_cells[0].pixels)
+    assert model.classes[model.positive] == "lesion"
+
+
 @given(st.lists(st.integers(0, 2), min_size=3, max_size=8).filter(lambda outputs: len(set(outputs)) == 3))
 def test_any_merged_probabilities_are_shared_out_whole(outputs):
     random = np.random.default_rng(0)

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from cervix_utils.cli.options import ClassLevel, Device, Labels, Workers, resumable
+from cervix_utils.cli.options import CellSize, ClassLevel, Device, Labels, Merge, Workers, resumable
 
 
 def train(
     data: Annotated[
-        Path, typer.Option(help="Herlev, SIPaKMeD, a folder for each class, or the images of --labels.")
+        Path, typer.Option(help="A public set, a folder for each class, or the images of --labels.")
     ],
     out: Annotated[Path, typer.Option(help="The model's folder.")],
     labels: Labels = None,
@@ -32,9 +32,14 @@ def train(
         float | None,
         typer.Option(help="Micrometres a pixel. With it, the model can read other magnifications."),
     ] = None,
+    cell_size: CellSize = None,
+    merge: Merge = None,
     classes: Annotated[
         int | None,
-        typer.Option(min=2, help="For Herlev, 2 (the default) or 7; for SIPaKMeD, 2, 3 or 5 (the default)."),
+        typer.Option(
+            min=2,
+            help="A public set's task, the default first: Herlev 2 or 7, SIPaKMeD 5, 3 or 2, CRIC 2 or 6.",
+        ),
     ] = None,
     class_level: ClassLevel = None,
     folds: Annotated[int | None, typer.Option(help="Default: the profile's, 5 under paper and cpu.")] = None,
@@ -55,6 +60,8 @@ def train(
             model=model,
             sensitivity=sensitivity,
             pixel_size=pixel_size,
+            cell_size=cell_size,
+            merge=merge or (),
             classes=classes,
             class_level=class_level,
             folds=folds,

@@ -1,9 +1,8 @@
 """A model folder: how it is written and opened, and how it scores images. docs/models.md gives the format."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,18 +76,13 @@ def find_folder(name_or_folder: str | Path) -> Path:
     return folder
 
 
-@dataclass(frozen=True)
-class Assessment:
+class Assessment(NamedTuple):
     """What a model makes of a batch. Each array has a row for each cell."""
 
     probabilities: np.ndarray  # calibrated, with a column for each of the model's `classes`
     predictions: np.ndarray  # indices into `classes`; at an operating point, not always the likeliest
     distances: np.ndarray  # from the training cells
     fine_probabilities: np.ndarray  # a column for each of `fine_classes`, so perhaps none
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        """For callers that still unpack the probabilities and the distances."""
-        return iter((self.probabilities, self.distances))
 
 
 class Model:
@@ -194,16 +188,6 @@ class Model:
         if not by_view:
             raise ValueError("it has no members")
         return list(by_view.values())
-
-    @property
-    def slope(self) -> float:
-        """Of the calibration."""
-        return self.calibration.slope
-
-    @property
-    def offsets(self) -> np.ndarray:
-        """Of the calibration."""
-        return self.calibration.offsets
 
     @cached_property
     def out_of_fold(self) -> pd.DataFrame | None:

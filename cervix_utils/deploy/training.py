@@ -64,6 +64,8 @@ def train(
     model: str | None = None,
     sensitivity: float | None = None,
     pixel_size: float | None = None,
+    cell_size: float | None = None,
+    merge: Sequence[str] = (),
     classes: int | None = None,
     class_level: int | None = None,
     folds: int | None = None,
@@ -80,11 +82,12 @@ def train(
     Parameters
     ----------
     data : path
-        Herlev, SIPaKMeD, a folder for each class or, with `labels`, any folder of images.
+        A public set, a folder for each class or, with `labels`, any folder of images.
     out : path
         The model's folder.
     labels : path, optional
-        A CSV file or workbook with each image's label and, if it is known, its group.
+        A CSV file or workbook with each image's label and, if it is known, its group. For whole fields, a
+        table that also has each cell's point or box, or QuPath's GeoJSON.
     recipe : {"ours", "transfer", "paper_a", "paper_b"}, optional
         By default "ours".
     profile : {"paper", "cpu", "quick", "smoke"}, optional
@@ -96,8 +99,12 @@ def train(
         out-of-fold predictions. By default, the answer is the likelier class.
     pixel_size : float, optional
         In micrometres. With it, the model can read other magnifications.
+    cell_size : float, optional
+        The side of the square that is cut around each mark, in micrometres. By default 40.
+    merge : sequence of str
+        Labels to answer as one class, such as "abnormal=LSIL,HSIL".
     classes : int, optional
-        Which task of Herlev or SIPaKMeD to learn.
+        Which task of a public set to learn.
     class_level : int, optional
         Which level of folders holds the classes, where the tree cannot tell.
     folds, workers : int, optional
@@ -138,7 +145,9 @@ def train(
         members = _checked_members(recipe, sizes, model)
         plan = Plan(recipe, sizes, members, folds, sensitivity, float16, workers)
         root, labels_file = Path(data).expanduser(), Path(labels).expanduser() if labels else None
-        collection = collect(root, labels_file, classes, pixel_size, class_level)
+        collection = collect(
+            root, labels_file, classes, pixel_size, class_level, cell_size=cell_size, merge=merge
+        )
         notes = collection.notes + advice.on_a_test_split(collection, root, labels_file)
         contents = _make_model(collection, plan, notes)
     _check_free(folder, overwrite)  # another command may have got there first
@@ -252,6 +261,8 @@ def _split(collection: Collection, plan: Plan) -> OwnSplit:
 
 def _cell_size(collection: Collection, rows: pd.DataFrame) -> float:
     """In micrometres. A model of crops is to get marked cells at the size of its median crop."""
+    if collection.cell_size:
+        return collection.cell_size
     median_side = float(np.median([image.side for image in rows["image"]]))
     return median_side * collection.cells.dataset.pixel_size
 
