@@ -9,7 +9,7 @@ import pandas as pd
 
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.datasets.cric import CRIC, NEGATIVE, official_marks
-from cervix_utils.data.labels import ImageFinder
+from cervix_utils.data.matching import ImageFinder
 from cervix_utils.data.sources import File
 from cervix_utils.data.spelling import plain_label, plain_number
 
@@ -61,7 +61,7 @@ class CellFinder:
             self.marks = names[["x", "y"]].to_numpy().tolist()
         else:
             pairs = zip(cells.manifest["label"], cells.manifest["name"], strict=True)
-            files = [File(root / label / f"{name}.bmp") for label, name in pairs]
+            files = [File(root / label / f"{name}.bmp", folders=(label,)) for label, name in pairs]
         for cell, file in enumerate(files):
             self.cells_in[file].append(cell)
         self.images = ImageFinder(list(self.cells_in), root)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from cervix_utils.data import columns
-from cervix_utils.data.labels import SUMMARY_ROW
 from cervix_utils.data.spelling import plain, plain_label, plain_number
 from cervix_utils.data.tables import Table, read_tables
 from cervix_utils.deploy.cell_names import CellFinder, official_names, original_spellings
@@ -68,8 +67,7 @@ def read_submission(source: Path | pd.DataFrame, test: PublishedTest) -> Submiss
 
 
 def _heading_score(row: list[str]) -> int:
-    has_file = columns.columns_headed(row, columns.FILE_HEADINGS + columns.OTHER_FILE_HEADINGS)
-    return int(bool(has_file and columns.columns_headed(row, PREDICTION_HEADINGS)))
+    return int(bool(columns.file_columns(row) and columns.columns_headed(row, PREDICTION_HEADINGS)))
 
 
 def _one_table(source: Path | pd.DataFrame) -> Table:
@@ -164,7 +162,7 @@ def _rows_of_cells(
     for number, name, answer, label, folder, x, y in zip(
         table.rows, names, answers, *folders, *axes, strict=True
     ):
-        if SUMMARY_ROW.fullmatch(plain(name)):
+        if finder.images.is_summary(name):
             continue
         try:
             position = (as_number(x), as_number(y)) if finder.is_marked and x and y else ()
