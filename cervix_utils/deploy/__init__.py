@@ -1,22 +1,20 @@
-"""Your own cells: `train` and `predict`, like the commands. docs/own-cells.md is the guide."""
+"""A model's life: `train`, `predict`, `evaluate` and `compare`. docs/own-cells.md is the guide."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cervix_utils.deploy.comparison import compare
+    from cervix_utils.deploy.evaluation import evaluate
     from cervix_utils.deploy.prediction import predict
     from cervix_utils.deploy.training import train
 
-__all__ = ["predict", "train"]
+__all__ = ["compare", "evaluate", "predict", "train"]
+_MODULES = {"compare": "comparison", "evaluate": "evaluation", "predict": "prediction", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that predicting never waits for the libraries that only training needs."""
-    if name == "train":
-        from cervix_utils.deploy.training import train
-
-        return train
-    if name == "predict":
-        from cervix_utils.deploy.prediction import predict
-
-        return predict
+    """On first use, so that no command waits for the libraries that only another one needs."""
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
