@@ -25,6 +25,8 @@ from cervix_utils.data.spelling import plain, usual_spellings
 from cervix_utils.data.tree import Tree
 from cervix_utils.errors import CervixError, name_some
 
+TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+
 
 @dataclass(frozen=True)
 class Collection:
@@ -214,10 +216,13 @@ def _label(
 
 
 def _by_public_set(inventory: Inventory, dataset: Dataset, notes: list[str]) -> list[CellFile]:
-    matches = {}
-    for file in inventory.left_out.get(".csv", []) + inventory.images:  # a set may list its cells in a table
-        if match := dataset.recognise(file):
-            matches[file] = match
+    matches = {file: match for file in inventory.images if (match := dataset.recognise(file))}
+    for ending in TABLES:  # a set may list its cells in one
+        for file in list(inventory.left_out[ending]):
+            match = dataset.recognise(file)
+            if match and match.role != "other file":
+                matches[file] = match
+                inventory.left_out[ending].remove(file)
     for file in inventory.images:
         role = matches[file].role if file in matches else f"image not of {dataset.title}"
         if role != CELL:
