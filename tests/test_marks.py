@@ -1,5 +1,7 @@
 """Cells that are marked in whole fields: tables, GeoJSON, merged labels, and the answers for them."""
 
+# ruff: noqa: F811  (fixtures are imported by name)
+
 import json
 import shutil
 import weakref
@@ -34,11 +36,13 @@ PLACES = [(30 + 45 * column, 30 + 45 * row) for row in range(2) for column in ra
 
 def field(seed, cells, size=(160, 110)):
     """A grainy slide with a dark nucleus for each x, y and label."""
-    pixels = np.random.default_rng(seed).normal((205, 200, 220), 3, (size[1], size[0], 3))
+    random = np.random.default_rng(seed)
+    pixels = random.normal((205, 200, 220), 3, (size[1], size[0], 3))
     rows, columns = np.indices(pixels.shape[:2])
     for x, y, label in cells:
         distance = np.hypot(columns - x, rows - y)
-        pixels[distance < 16] -= (30, 25, 10)
+        cytoplasm = distance < random.uniform(12, 18)
+        pixels[cytoplasm] -= (30, 25, 10) + random.normal(0, 8, (cytoplasm.sum(), 1))
         pixels[distance < RADII[label]] -= 110
     return pixels.clip(0, 255).astype(np.uint8)
 
@@ -116,7 +120,7 @@ def test_every_form_of_the_marks_gives_the_same_cells(tmp_path):
     for rows, options in ((cric, {}), (qupath, {"sep": "\t", "decimal": ",", "encoding": "cp1252"})):
         found = collect(tmp_path / "fields", written(tmp_path, rows, **options), pixel_size=0.5)
         assert sorted(found.cells.manifest["checksum"]) == expected
-        assert ("1 marks in 1 fields (absent.png)" in " ".join(found.notes)) == (rows is cric)
+        assert ("(marks: 1, fields: 1): absent.png" in " ".join(found.notes)) == (rows is cric)
     found = collect(tmp_path, as_geojson(tmp_path / "qupath", table), pixel_size=0.5)
     assert sorted(found.cells.manifest["checksum"]) == expected and ".geojson" not in found.skipped
 
@@ -298,7 +302,7 @@ def test_labels_to_merge_may_hold_commas():
 
 
 @pytest.fixture
-def of_marks(tmp_path_factory, toy_training):  # noqa: F811
+def of_marks(tmp_path_factory, toy_training):
     """A model that was trained on marks, with merged labels."""
     folder = tmp_path_factory.getbasetemp() / "model of marks"
     if not (folder / "model").exists():
@@ -381,7 +385,7 @@ def test_each_field_is_decoded_once_and_let_go(of_marks, tmp_path, monkeypatch):
     assert len(decoded) == 2 * 12 and max(most_held) <= 4
 
 
-def test_models_of_crops_and_of_marks_read_both(model, of_marks, tmp_path):  # noqa: F811
+def test_models_of_crops_and_of_marks_read_both(model, of_marks, tmp_path):
     crowd = [(x, y, "normal") for x in range(5, 400, 9) for y in range(5, 400, 90)]
     save(tmp_path / "crowd.png", field(0, crowd, (400, 400)))
     marks = written(tmp_path, pd.DataFrame({"x": [185], "y": [185]}))

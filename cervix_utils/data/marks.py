@@ -128,8 +128,8 @@ def table_marks(table: Table, finder: ImageFinder, notes: list[str]) -> list[Mar
     absent += [names[position] for position in sorted(strays)]
     if fields := list(dict.fromkeys(absent)):
         notes.append(
-            f"Left out, as their images are not in {finder.root}: {len(absent):,} marks in {len(fields):,} "
-            f"fields ({name_some(fields, 3)})."
+            f"Left out, as their images are not in {finder.root} "
+            f"(marks: {len(absent):,}, fields: {len(fields):,}): {name_some(fields, 3)}."
         )
     if empty:
         notes.append(f"Left out, as they have no coordinates ({len(empty):,}): {name_some(empty, 5)}.")
