@@ -42,7 +42,7 @@ def field(seed, cells, size=(160, 110)):
     for x, y, label in cells:
         distance = np.hypot(columns - x, rows - y)
         cytoplasm = distance < random.uniform(12, 18)
-        pixels[cytoplasm] -= (30, 25, 10) + random.normal(0, 8, (cytoplasm.sum(), 1))
+        pixels[cytoplasm] -= random.normal((30, 25, 10), 8, (cytoplasm.sum(), 3))
         pixels[distance < RADII[label]] -= 110
     return pixels.clip(0, 255).astype(np.uint8)
 
