@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cervix_utils.data.fields import Mark
 from cervix_utils.data.sources import File, read_files
+from cervix_utils.data.spelling import plain
 from cervix_utils.data.tables import Table, read_tables
 from cervix_utils.data.words import words
 from cervix_utils.errors import CervixError
@@ -150,7 +151,7 @@ class Coordinates:
                 f"its {heading} is {value}, which may be thousands or a fraction; "
                 "save the numbers with no separator for thousands, or with another number of decimals"
             )
-        text = re.sub(r"[\s'’]", "", value)
+        text = re.sub(r"[\s'’]", "", plain(value))
         if "." in text and "," in text:
             text = text.replace("." if _decimal_sign(text) == "," else ",", "")
         text = text.replace(",", ".")
