@@ -353,16 +353,14 @@ def test_a_users_geometry_is_kept_and_never_replaced(of_marks, tmp_path):
         predict(of_marks, tmp_path / "fields", marks=marks)
 
 
-def test_fields_of_one_name_keep_their_own_marks_and_files(of_marks, tmp_path):
+def test_fields_of_one_name_keep_their_own_marks_and_files(of_marks, tmp_path, monkeypatch):
     fields(tmp_path, 1)
     for slide in "ab":
         shutil.copytree(tmp_path / "fields", tmp_path / "slides" / slide)
     table = pd.DataFrame({"file": ["/lab/a/f0.png", "/lab/b/f0.png"], "x": [30, 75], "y": 30})
     options = {"marks": written(tmp_path, table), "pixel_size": PIXEL}
-    assert predict(of_marks, tmp_path / "slides", geojson=tmp_path / "out", **options)["x"].tolist() == [
-        30,
-        75,
-    ]
+    monkeypatch.chdir(tmp_path / "slides")
+    assert predict(of_marks, ["a", "b"], geojson=tmp_path / "out", **options)["x"].tolist() == [30, 75]
     assert sorted(path.parent.name for path in (tmp_path / "out").rglob("*.geojson")) == ["a", "b"]
     assert predict(of_marks, tmp_path / "slides/b", **options)["x"].tolist() == [75]
 

@@ -153,7 +153,7 @@ def _of_other_folders(marked: list[MarkedRow], names: list[str]) -> set[int]:
     elsewhere, confirmed = [], set()
     for row in marked:
         folder = steps_of(names[row.position])[-2:-1]
-        if folder == steps_of(str(Path(*row.file.parts).absolute()))[-2:-1]:
+        if folder == steps_of(row.file.parts[-2]):
             confirmed.add(row.file)
         elif folder:
             elsewhere.append(row)

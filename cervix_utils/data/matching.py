@@ -52,7 +52,7 @@ class ImageFinder:
         self.images, self.root = images, root
         self.exact, self.by_stem, self.loose = _Index(), _Index(), _Index()
         for file in images:
-            steps = steps_of(str(Path(*file.parts).absolute()))
+            steps = steps_of("/".join(file.parts))
             depth = len(file.folders) + 1
             self.exact.add(file, steps, depth)
             self.by_stem.add(file, (*steps[:-1], PurePosixPath(steps[-1]).stem), depth)

@@ -50,9 +50,10 @@ class File:
     @property
     def parts(self) -> list[str]:
         """All its folders, from the top of the disk, and its name."""
+        path = self.path.absolute()
         if not self.member:
-            return list(self.path.parts)
-        return [*self.path.with_suffix("").parts, *self.member.replace("\\", "/").split("/")]
+            return list(path.parts)
+        return [*path.with_suffix("").parts, *self.member.replace("\\", "/").split("/")]
 
     @property
     def name(self) -> str:

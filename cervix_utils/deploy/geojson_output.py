@@ -82,7 +82,7 @@ def _paths(folder: Path, fields: Collection[File]) -> dict[File, Path]:
                 f"{clashing[0]} and {clashing[1]} would get one GeoJSON file. Rename one of them."
             )
         for field in clashing:
-            names[field] = [part for part in field.parts[1:][-depth:] or field.parts if part.strip(". ")]
+            names[field] = [part for part in field.parts[1:][-depth:] if part.strip(". ")]
     return {field: folder.joinpath(*parts[:-1], f"{parts[-1]}.geojson") for field, parts in names.items()}
 
 
