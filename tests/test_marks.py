@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from toy_models import home, model, save, toy_training  # noqa: F401
+from toy_models import save, toy_training  # noqa: F401
 
 from cervix_utils.data import reading
 from cervix_utils.data.collect import collect
@@ -162,6 +162,14 @@ def test_points_and_boxes_under_their_usual_headings(headings, values, middle, i
 def test_what_cannot_be_cut_names_the_cause(tmp_path, change, options, cause):
     with pytest.raises(CervixError, match=cause):
         read(tmp_path, change(fields(tmp_path)), **options)
+
+
+def test_a_field_that_was_saved_twice_stays_in_one_fold(tmp_path):
+    table = fields(tmp_path, 3)
+    Image.open(tmp_path / "fields/f0.png").save(tmp_path / "fields/again.jpg", quality=90)
+    rows = read(tmp_path, pd.concat([table, table[:6].assign(file="again.jpg")])).usable
+    group = dict(zip(rows["name"].str[:2], rows["group"], strict=True))
+    assert group["ag"] == group["f0"] and len(set(group.values())) == 3
 
 
 def test_a_stated_pixel_size_is_used(tmp_path):
@@ -383,7 +391,12 @@ def test_each_field_is_decoded_once_and_let_go(of_marks, tmp_path, monkeypatch):
     assert len(decoded) == 2 * 12 and max(most_held) <= 4
 
 
-def test_models_of_crops_and_of_marks_read_both(model, of_marks, tmp_path):
+def test_models_of_crops_and_of_marks_read_both(of_marks, toy_training, tmp_path):
+    for number in range(8):
+        label, side = ["normal", "HSIL"][number % 2], 30 + 2 * number
+        save(tmp_path / f"crops/{label}/{number}.png", field(number, [(15, 17, label)], (side, side)))
+    model = tmp_path / "model"
+    train(tmp_path / "crops", model, recipe="paper_a", profile="barely", folds=2)
     crowd = [(x, y, "normal") for x in range(5, 400, 9) for y in range(5, 400, 90)]
     save(tmp_path / "crowd.png", field(0, crowd, (400, 400)))
     marks = written(tmp_path, pd.DataFrame({"x": [185], "y": [185]}))

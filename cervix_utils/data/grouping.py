@@ -1,6 +1,6 @@
 """Which of a user's cells belong together, and so must share a fold: by folder, by name, and as copies."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from itertools import zip_longest
 
@@ -119,6 +119,8 @@ def find_families(
         copies = _sharing([[checksum(cell.image.pixels)] for cell in cells])
     else:
         copies = find_copies([cell.image.pixels for cell in cells])
+        if cells[0].source.mark:
+            copies = _of_copied_fields(cells, copies)
         copies += _sharing([_family(cell.source) for cell in cells])
     copies = [(first, second) for first, second in copies if first not in no_cells and second not in no_cells]
     # Marks that lie close together give like squares. Their field already keeps them in one fold.
@@ -197,6 +199,20 @@ def _with_groups(cells: list[CellFile], groups: list[str | None]) -> list[CellFi
     return [
         cell._replace(groups=(group,)) if group else cell for cell, group in zip(cells, groups, strict=True)
     ]
+
+
+def _of_copied_fields(cells: list[ReadCell], copies: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """One false link would join two whole fields. So it takes equal pixels, or most of a field's cells."""
+    files = [cell.source.file for cell in cells]
+    marks = Counter(files)
+    links = Counter(frozenset([files[first], files[second]]) for first, second in copies)
+    kept = []
+    for first, second in copies:
+        fields = frozenset([files[first], files[second]])
+        share = links[fields] / min(marks[field] for field in fields)
+        if share > 0.5 or np.array_equal(cells[first].image.pixels, cells[second].image.pixels):
+            kept.append((first, second))
+    return kept
 
 
 def _family(cell: CellFile) -> list[str]:

@@ -117,9 +117,10 @@ class _Index:
         if matches := self.by_path.get(steps) or self.by_tail.get(steps):
             return matches
         if is_full_path:  # on another machine, where the root had another name
-            for start in range(len(steps)):
+            for start in range(1, len(steps)):
                 if matches := self.by_path.get(steps[start:]):
-                    return matches
+                    in_named_root = self.by_tail.get(steps[start - 1 :], [])  # there may be several roots
+                    return [file for file in matches if file in in_named_root] or matches
         return []
 
 
