@@ -68,6 +68,8 @@ def _contrast_and_step(pixels: np.ndarray) -> tuple[float, float]:
 
 
 class Screening(NamedTuple):
+    """What `screen` finds among a collection's images."""
+
     statistics: list[ImageStatistics]  # of every image of the collection
     left_out: dict[int, str]  # the images that are no cell, each with one of the KINDS
     notes: list[str]

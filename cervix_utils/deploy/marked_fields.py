@@ -85,7 +85,7 @@ def _unreadable(answerer: Answerer, name: str, cell: MarkedCell, cause: Exceptio
 
 def _with_place(row: Row, mark: Mark, origin: int) -> Row:
     """`x` and `y` follow `file`. They are pixels, and count from where the user's marks do."""
-    place = {"x": round(mark.x + origin, 3), "y": round(mark.y + origin, 3)}
+    place: Row = {"x": round(mark.x + origin, 3), "y": round(mark.y + origin, 3)}
     if mark.in_micrometres:  # of a field that will not open
         place = dict.fromkeys(place)
     return {"file": row["file"], **place, **row}

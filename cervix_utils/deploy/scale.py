@@ -56,6 +56,7 @@ def _agree(first: float, second: float) -> bool:
 
 
 def check_pixel_size(pixel_size: float | None) -> None:
+    """Refuse a --pixel-size that is no microscope's."""
     if pixel_size is not None and not SMALLEST <= pixel_size <= LARGEST:
         raise CervixError(
             f"--pixel-size is in micrometres, from {SMALLEST} to {LARGEST:g} (Herlev's is 0.201), "
