@@ -119,7 +119,8 @@ def compare(
 
 def _against_published(outcomes: pd.DataFrame, test: PublishedTest) -> dict[str, dict[str, Any]]:
     """Each published method's scores, and the gains over it. All the tests are one family."""
-    published, gains = {}, {}
+    published: dict[str, dict[str, Any]] = {}
+    gains = {}
     for key, method in test.methods.items():
         theirs = test.outcomes(key)
         scores = score(theirs.drop(columns="original_class"), test.names)

@@ -99,7 +99,7 @@ def evaluate(
         answers = _answers(collection, answerer)
 
     outcomes = _outcomes(cells, answers, opened.classes)
-    scores = {"model": str(model), "data": str(data), "threshold": opened.threshold}
+    scores: dict[str, Any] = {"model": str(model), "data": str(data), "threshold": opened.threshold}
     scores |= {"cells": len(outcomes), "groups": outcomes["group"].nunique()}
     scores |= score(outcomes, opened.classes, opened.positive)
     scores |= _named_cells(collection, cells, outcomes)

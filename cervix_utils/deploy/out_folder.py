@@ -24,6 +24,11 @@ def check_free(folder: Path, names: Iterable[str], overwrite: bool) -> None:
         raise CervixError(
             f"{folder} already holds {', '.join(taken)}. Choose another --out, or add --overwrite."
         )
+    check_writable(folder)
+
+
+def check_writable(folder: Path) -> None:
+    """Raise an error now, and not after the work, if the folder cannot be made or written to."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()

@@ -98,8 +98,8 @@ def _column(table: Table, headings: tuple[str, ...]) -> pd.Series:
 
 def _class_spellings(test: PublishedTest) -> dict[str, int]:
     """The label that each name stands for: those of the test's classes, and of any that merge into them."""
-    dataset, labels = test.cells.dataset, {}
-    for task in sorted(dataset.tasks, reverse=True):
+    labels: dict[str, int] = {}
+    for task in sorted(test.cells.dataset.tasks, reverse=True):
         if task >= test.classes:
             names = map(plain_label, test.cells.class_names(task))
             labels |= dict(zip(names, test.cells.merging(task, test.classes), strict=True))
