@@ -147,10 +147,10 @@ def _deep_samples(image: Image.Image, content: bytes) -> tuple[np.ndarray, int |
 
 
 def _upright_rgb(image: Image.Image) -> np.ndarray:
-    image = ImageOps.exif_transpose(image)
+    ImageOps.exif_transpose(image, in_place=True)
     if image.has_transparency_data:  # a slide is white where nothing lies on it
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _of_a_microscope(pixel_size: float | None) -> float | None:
@@ -165,9 +165,13 @@ def _of_a_microscope(pixel_size: float | None) -> float | None:
 
 def is_grey(pixels: np.ndarray) -> bool:
     """Whether an RGB image has no colour, beyond the traces that lossy compression leaves."""
-    red, green, blue = np.moveaxis(pixels.astype(np.int16), -1, 0)
-    is_coloured = (abs(red - green) > COLOUR_NOISE) | (abs(blue - green) > COLOUR_NOISE)
-    return bool(is_coloured.mean() < 0.01)
+    height, width = pixels.shape[:2]
+    for rows in (pixels[::16], pixels):  # a few rows hold enough colour to settle it for most images
+        red, green, blue = np.moveaxis(rows.astype(np.int16), -1, 0)
+        is_coloured = (abs(red - green) > COLOUR_NOISE) | (abs(blue - green) > COLOUR_NOISE)
+        if is_coloured.sum() / (height * width) >= 0.01:
+            return False
+    return True
 
 
 def mask_regions(pixels: np.ndarray) -> np.ndarray:
