@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cervix_utils.data.download import TIMEOUT_S, fetch
 from cervix_utils.errors import CervixError, Unavailable
 from cervix_utils.files import cache_folder, sha256_of
+from cervix_utils.training.own_network import OwnNetwork
 
 VIT_TINY = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 VIT_BASE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
@@ -65,6 +66,8 @@ def architecture(model: str) -> Architecture:
     """
     if model in ARCHITECTURES:
         return ARCHITECTURES[model]
+    if isinstance(model, OwnNetwork):
+        return Architecture(title=model.function_name, work=1)
     if not re.fullmatch(r"\w+\.[\w-]+", model):  # also keeps out "hf-hub:" names, which timm would fetch
         raise CervixError(
             f"Name the model {model!r} with its full timm tag, such as {RESNET18!r}: "
@@ -85,14 +88,14 @@ def pretrained_file(model: str) -> Path | None:
     Returns
     -------
     Path or None
-        The file. Only the toys have none: nothing falls back to random weights.
+        The file. Only the toys and a user's own networks have none: nothing falls back to random weights.
 
     Raises
     ------
     Unavailable
         If it is not on this machine and cannot be downloaded.
     """
-    if model in (TOY_VIT, TOY_CNN):
+    if model in (TOY_VIT, TOY_CNN) or isinstance(model, OwnNetwork):
         return None
     if model == ALEXNET:
         return _alexnet_file()

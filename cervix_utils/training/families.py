@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from cervix_utils.errors import CervixError, name_some
 from cervix_utils.training.catalogue import ALEXNET, ARCHITECTURES, TOY_CNN, TOY_VIT
+from cervix_utils.training.own_network import OwnNetwork
 
 IMAGENET_SIZE = 224
 
@@ -127,22 +128,50 @@ def explaining_size(name: str, size: int) -> Iterator[None]:
         ) from error
 
 
-@torch.no_grad()
 def try_out(network: nn.Module, name: str, size: int) -> None:
     """Pass one image through a new network, so that a misfit shows before any training."""
     if next(network.parameters()).is_meta:  # it has shapes, but no values
         return
+    if not has_linear_head(network, size):
+        raise CervixError(f"{name} does not end in a linear head on pooled features. Choose another model.")
+
+
+@torch.no_grad()
+def create_own(name: OwnNetwork, classes: int, size: int) -> nn.Module:
+    """Call a user's function, and check that its network turns images of this size into logits."""
+    network = name.build(classes)
+    if not isinstance(network, nn.Module):
+        raise CervixError(f"{name.function_name} returned a {type(network).__name__}, not a torch.nn.Module.")
+    try:
+        logits = network.eval()(torch.ones(2, 3, size, size))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise CervixError(
+            f"{name.function_name}'s network fails on RGB images of {size} px: {error}"
+        ) from error
+    if not isinstance(logits, Tensor) or logits.shape != (2, classes):
+        found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise CervixError(
+            f"For 2 images, {name.function_name}'s network must give logits of shape (2, {classes}), "
+            f"and it gives {found}."
+        )
+    return network.train()
+
+
+@torch.no_grad()
+def has_linear_head(network: nn.Module, size: int) -> bool:
+    """Whether a new network's logits are what its head makes of its features."""
     network.eval()
     with _recording_head(network) as inputs:
         logits = network(torch.ones(1, 3, size, size))
     network.train()
 
     widths = [layer.weight.shape[1] for layer in _head_layers(network)]
-    if widths and widths == [tensor.shape[1] for tensor in inputs]:
-        from_features = apply_head(network, torch.cat(inputs, dim=1))
-        if torch.allclose(from_features, logits, rtol=1e-3, atol=1e-4, equal_nan=True):
-            return
-    raise CervixError(f"{name} does not end in a linear head on pooled features. Choose another model.")
+    if not widths or widths != [tensor.shape[1] for tensor in inputs]:
+        return False
+    from_features = apply_head(network, torch.cat(inputs, dim=1))
+    if from_features.shape != logits.shape:
+        return False
+    return torch.allclose(from_features, logits, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 def head_input(network: nn.Module, images: Tensor) -> Tensor:
@@ -166,8 +195,8 @@ def apply_head(network: nn.Module, features: Tensor) -> Tensor:
 
 def _head_layers(network: Any) -> list[nn.Linear | nn.Conv2d]:
     """The layers that give logits. What a library calls the classifier may hold hidden layers too."""
-    if isinstance(network, torchvision.models.AlexNet):
-        return [network.classifier[-1]]
+    if not hasattr(network, "get_classifier"):  # it is not timm's
+        return [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1:]
     classifier = network.get_classifier()
     if isinstance(classifier, tuple):
         classifier = nn.ModuleList(classifier)

@@ -1,7 +1,8 @@
 """The model that a recipe trains: a pretrained network, with a new head, behind a normalisation."""
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cervix_utils.errors import CervixError
 from cervix_utils.training import families
 from cervix_utils.training.apple import mend_pooling
 from cervix_utils.training.catalogue import ARCHITECTURES
+from cervix_utils.training.own_network import OwnNetwork
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.speedups import speed_up
 
@@ -60,6 +62,8 @@ def build(name: str, classes: int, size: int, pretrained: Path | None, drop_path
     >>> network(torch.zeros(5, 3, 96, 96)).shape
     torch.Size([5, 2])
     """
+    if isinstance(name, OwnNetwork):
+        return families.create_own(name, classes, size)
     with families.explaining_size(name, size):
         network = families.create(name, classes, size, pretrained, drop_path)
         families.try_out(network, name, size)
@@ -120,7 +124,12 @@ class Classifier(nn.Module):
         network = build(recipe.model, classes, recipe.size, pretrained, recipe.drop_path)
         if recipe.blocks:
             families.shorten(network, recipe.model, recipe.blocks)
-        self.network = speed_up(network)  # optional: the logits and gradients stay the same
+        if isinstance(recipe.model, OwnNetwork):  # whose code may rely on the usual layout of tensors
+            self.network = network
+            self.has_features = families.has_linear_head(network, recipe.size)
+        else:
+            self.network = speed_up(network)  # optional: the logits and gradients stay the same
+            self.has_features = True
 
         mean, deviation = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
         if not recipe.imagenet_statistics:
@@ -140,12 +149,16 @@ class Classifier(nn.Module):
             deviation, mean = torch.std_mean(images, dim=(2, 3), keepdim=True)
             gain = STANDARD_DEVIATION / (deviation + DEVIATION_FLOOR)
             images = (images - mean) * gain + STANDARD_MEAN
+        if isinstance(self.recipe.model, OwnNetwork):
+            images = images.contiguous()
         return (images - self.mean).div_(self.deviation)
 
     def forward(self, images: Tensor) -> Tensor:
         """Compute the logits: batch × classes."""
         if self.training or self.recipe.views == 1:
             return self.network(self.normalise(images))
+        if not self.has_features:
+            return self._mean_over_views(self.network, images, self.recipe.views)
         return self.head(self.features(images))
 
     def features(self, images: Tensor, views: int | None = None) -> Tensor:
@@ -163,13 +176,18 @@ class Classifier(nn.Module):
         Tensor
             Batch × features. The head is linear, so it turns this mean into the mean of the views' logits.
         """
+        if not self.has_features:
+            raise CervixError(f"{self.recipe.network_title} has no features: its last step is no nn.Linear.")
+        head_input = partial(families.head_input, self.network)
+        return self._mean_over_views(head_input, images, views or self.recipe.views)
+
+    def _mean_over_views(self, function: Callable[[Tensor], Tensor], images: Tensor, views: int) -> Tensor:
         images = self.normalise(images)
         copies = []
-        for turns, mirrored in VIEWS[: views or self.recipe.views]:
+        for turns, mirrored in VIEWS[:views]:
             copy = images.flip(3) if mirrored else images
             copies.append(copy.rot90(turns, dims=(2, 3)))
-        features = families.head_input(self.network, torch.cat(copies))
-        by_view = features.unflatten(0, (len(copies), -1))
+        by_view = function(torch.cat(copies)).unflatten(0, (len(copies), -1))
         return by_view.mean(dim=0)
 
     def head(self, features: Tensor) -> Tensor:
@@ -204,6 +222,8 @@ def assemble(recipe: Recipe, classes: int, weights: dict[str, Tensor]) -> Classi
 
 def _without_values(recipe: Recipe, classes: int) -> Classifier | None:
     """A model of shapes only, which saves drawing random weights, or None if saved weights cannot fill it."""
+    if isinstance(recipe.model, OwnNetwork):  # its function may load weights, or keep tensors of its own
+        return None
     try:
         with torch.device("meta"):
             model = Classifier(recipe, classes)

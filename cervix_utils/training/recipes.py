@@ -13,6 +13,7 @@ from cervix_utils.data.windows import Window
 from cervix_utils.errors import CervixError
 from cervix_utils.files import digest
 from cervix_utils.training.catalogue import architecture
+from cervix_utils.training.own_network import OwnNetwork
 
 AUGMENTATIONS: dict[str, dict[str, float]] = {
     "flip": {"probability": 0.5},
@@ -34,8 +35,9 @@ class Recipe:
 
     Parameters
     ----------
-    model : str
-        A timm name with its full tag, such as "resnet18.tv_in1k".
+    model : str or callable
+        A timm name with its full tag, such as "resnet18.tv_in1k"; or a function that takes the number of
+        classes and returns a `torch.nn.Module`. The recipe copies that function, and names it by its code.
     size : int
         The side of the square image, in pixels.
     epochs, batch, rate, weight_decay
@@ -190,6 +192,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         # Each recipe has one spelling, so that equal recipes have equal keys.
+        if not isinstance(self.model, str):
+            object.__setattr__(self, "model", OwnNetwork.of(self.model))
         self._tidy_augmentations()
         self._tidy_numbers()
         self._check_ranges()
