@@ -21,7 +21,7 @@ def on_the_estimate(collection: Collection, profile: Profile) -> list[str]:
             "both sides of a split. Add a group column with --labels."
         )
     if profile.synthetic:
-        notes.append(f"Profile {profile.name} trains a toy network, only to test the commands.")
+        notes.append(f"Profile {profile.name} trains at a toy's size, only to test the commands.")
     return notes
 
 
