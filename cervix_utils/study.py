@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from safetensors.numpy import load_file
 from cervix_utils import files
 from cervix_utils.data import download, synthetic
 from cervix_utils.data.cells import Cells
+from cervix_utils.data.datasets import DATASETS
 from cervix_utils.data.splits import Split
 from cervix_utils.engine.entries import Entry, hardware_of
 from cervix_utils.engine.jobs import Job
@@ -89,19 +91,60 @@ class Study:
         marked = " **The cells are synthetic: no figure here says anything about real ones.**"
         say(f"Profile `{self.profile.name}`{source}.{marked if self.profile.synthetic else ''}")
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Study holds workers and results")
+
     # ---- cells
 
-    def cells(self, name: str) -> Cells:
-        """A data set by name, such as "herlev". It is downloaded if the profile allows that.
+    def cells(
+        self,
+        name: str | Path,
+        labels: str | Path | None = None,
+        *,
+        pixel_size: float | None = None,
+        cell_size: float | None = None,
+        merge: Sequence[str] = (),
+        class_level: int | None = None,
+    ) -> Cells:
+        """A public data set, or cells of your own.
+
+        Parameters
+        ----------
+        name : str or Path
+            "herlev", "sipakmed" or "cric", which is downloaded if the profile allows that. Anything else is
+            a path: a folder, an archive, or a labels file with its images in or below its own folder.
+        labels : path, optional
+            A labels file, or marks, for the images at that path.
+        pixel_size, cell_size, merge, class_level : optional
+            How to read a path, as for `train`.
+
+        Returns
+        -------
+        Cells
+            Those of a path have the groups "group". Images that are no cell are named, and left out.
 
         Examples
         --------
         >>> herlev = study.cells("herlev")
+        >>> mine = study.cells("my-cells", labels="labels.csv")
         """
-        if name not in self._cells:
-            self.record["datasets"][name] = None
-            self._cells[name], self.record["datasets"][name] = self._load(name)
-        return self._cells[name]
+        options = {
+            "pixel_size": pixel_size,
+            "cell_size": cell_size,
+            "merge": merge,
+            "class_level": class_level,
+        }
+        if isinstance(name, str) and name.lower() in DATASETS:
+            if labels or any(options.values()):
+                raise CervixError(
+                    f"{name} is a public set, and takes no options. For a folder, write ./{name}"
+                )
+            name = name.lower()
+            if name not in self._cells:
+                self.record["datasets"][name] = None
+                self._cells[name], self.record["datasets"][name] = self._load(name)
+            return self._cells[name]
+        return self._load_own(name, labels, options)
 
     def optional_cells(self, name: str) -> Cells | None:
         """None, with a note, if the data set is not at hand and the profile does not download it.
@@ -131,11 +174,29 @@ class Study:
         else:
             may_download = name in self.profile.downloads
             cells = download.load(name, files.data_folder(), may_download, NO_DATA_ADVICE)
+        return cells, self._store_manifest(cells)
+
+    def _load_own(self, path: str | Path, labels: str | Path | None, options: dict[str, Any]) -> Cells:
+        """They are read afresh each time, since their files may have changed."""
+        from cervix_utils.data import own_cells
+
+        if self._published:
+            raise CervixError(f"Published results hold only {', '.join(DATASETS)}, and not {str(path)!r}.")
+        cells, notes = own_cells.load(path, labels, **options)
+        if self.profile.synthetic:
+            notes.append(f"These cells are your own, but profile {self.profile.name} trains toy networks.")
+        for note in notes:
+            display.show(note)
+        self._cells[str(path)], self.record["datasets"][str(path)] = cells, self._store_manifest(cells)
+        return cells
+
+    def _store_manifest(self, cells: Cells) -> str:
+        """Keep the list of the cells beside their results, and return its entry's name."""
         content = files.digest(cells.manifest.to_dict("list"))
-        entry = Entry("cells", {"dataset": name, "manifest": content}, 0, cells.manifest, {}, {})
-        if not store.read(entry.name):
-            store.write(entry)
-        return cells, entry.name
+        entry = Entry("cells", {"dataset": cells.name, "manifest": content}, 0, cells.manifest, {}, {})
+        if not self.engine.store.read(entry.name):
+            self.engine.store.write(entry)
+        return entry.name
 
     # ---- computing
 
@@ -168,7 +229,7 @@ class Study:
         seeds: int = 1,
         split: Split | None = None,
         *,
-        classes: int = 2,
+        classes: int | None = None,
         splits: int = 1,
     ) -> dict[Label, list[Result]]:
         """Train and score several methods on the same folds.
@@ -181,9 +242,10 @@ class Study:
         seeds, splits : int
             How often each fold is trained, and how often the folds are drawn, as in `every_fold`.
         split : Split, optional
-            By default, the profile's number of folds by cell.
-        classes : int
-            The task.
+            By default, the profile's number of folds: by cell for a public set, as in the papers, and by
+            group for cells from a path.
+        classes : int, optional
+            The task. By default, the one with the fewest classes.
 
         Returns
         -------
@@ -194,7 +256,8 @@ class Study:
         >>> results = study.cross_validate(herlev, {"A": study.profile.paper_a, "B": study.profile.paper_b})
         >>> accuracy(outcomes(results["B"]))
         """
-        split = split or Split("cell", self.profile.folds)
+        split = split or Split("group" if cells.own else "cell", self.profile.folds)
+        classes = classes or min(cells.dataset.tasks)
         runs = {}
         for name, recipe in recipes.items():
             if isinstance(recipe, PaperB):
@@ -378,15 +441,17 @@ class Study:
         jobs = [result.job for result in results]
         cells = [part for part in parts if isinstance(part, Cells)] + [run.cells for run in runs]
         cells += [job.target for job in jobs if hasattr(job, "target")]
+        cells = cells or list(self._cells.values())
+        are_all_own = bool(cells) and all(each.own for each in cells)  # no profile replaces those
         measured = Provenance(
             profiles=[self.profile.name],
-            data=[repr(each) for each in cells or self._cells.values()],
+            data=[repr(each) for each in cells],
             models=[architecture(run.recipe.model).title for run in runs],
             sizes=[run.recipe.size for run in runs] + [job.size for job in jobs if hasattr(job, "size")],
             epochs=[run.length for run in runs],
             seeds=[len({run.seed for run in runs})] if runs else [],
             devices=[hardware_of(result.entry.provenance) for result in results],
-            synthetic=self.profile.synthetic,
+            synthetic=self.profile.synthetic and not are_all_own,
         )
         return Provenance.merge([measured, *given])
 
