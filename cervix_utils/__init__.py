@@ -18,7 +18,15 @@ _NAMES = {
     "training.recipes": ["Recipe"],
     "training.runs": ["Run", "every_fold"],
     "training.results": ["Result", "outcomes"],
-    "stats.statistics": ["Estimate", "accuracy", "difference", "f1_difference", "grouped_mean", "holm"],
+    "stats.statistics": [
+        "Estimate",
+        "accuracy",
+        "auc",
+        "difference",
+        "f1_difference",
+        "grouped_mean",
+        "holm",
+    ],
     "stats.t_tests": ["paired_t", "pairwise_tests"],
     "stats.metrics": ["score_runs", "summarise", "mean_by", "weighted_scores", "implied_accuracy"],
     "stats.calibration": ["reliability", "calibration_error", "brier_score", "recalibrate", "at_sensitivity"],
@@ -41,6 +49,10 @@ _NAMES = {
     "runner.gather": ["gather_records"],
     "deploy.training": ["train"],
     "deploy.prediction": ["predict"],
+    "deploy.evaluation": ["evaluate"],
+    "deploy.fold_tables": ["folds"],
+    "deploy.comparison": ["compare"],
+    "deploy.onnx_export": ["export"],
 }
 # The modules that are public as a whole.
 _MODULES = {
