@@ -46,3 +46,19 @@ def test_a_batch_has_torchvisions_distribution(images, name):
         ]
         assert views[0].std() > 0  # each image has its own draw
         assert ks_2samp(*views, method="asymp").pvalue > 0.001
+
+
+def test_a_strong_change_of_hue_is_torchvisions():
+    images = torch.rand(16, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    images[:, :, 0] = images[:, :1, 0]  # a row of greys, which have no hue
+    images[:, 2, 1] = images[:, 1, 1]  # and one of reds and cyans, where the two ways round the circle meet
+    draws = torch.full((16, 10), 0.5)
+    draws[:, 5] = torch.linspace(0, 1, 16)
+    stained = augment(images, ("stain",), draws)
+    for image, ours, turns in zip(images, stained, torch.linspace(-0.15, 0.15, 16).tolist(), strict=True):
+        torch.testing.assert_close(ours, functional.adjust_hue(image, turns), atol=1e-5, rtol=0)
+
+
+def test_the_softest_focus_is_the_mean_of_each_pixels_neighbours(images):
+    blurred = torch.nn.functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
+    torch.testing.assert_close(augment(images, ("focus",), torch.ones(len(images), 10)), blurred)

@@ -1,5 +1,6 @@
 """The loop, its schedule, and its checkpoints."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import plain
 import pytest
 import torch
 from conftest import TOY
+from timm.models.vision_transformer import VisionTransformer
 
 from cervix_utils.data.splits import Split
 from cervix_utils.engine import devices
@@ -21,6 +23,7 @@ from cervix_utils.training.models import Classifier, build
 from cervix_utils.training.recipes import AUGMENTATIONS
 from cervix_utils.training.results import Result, outcomes
 from cervix_utils.training.runs import Run, every_fold
+from cervix_utils.training.speedups import speed_up
 
 FOLDS = Split("cell", 3)
 
@@ -187,3 +190,19 @@ def test_workers_spread_over_every_card(monkeypatch, cards, gib, cores, expected
         torch.cuda, "get_device_properties", lambda _: type("Card", (), {"total_memory": gib * 2**30})
     )
     assert sorted(devices.worker_devices()) == sorted(names * (expected // cards))
+
+
+@pytest.mark.parametrize("options", [{}, {"qk_norm": True}, {"attn_drop_rate": 0.5}])
+def test_attention_in_bfloat16_follows_timms(options):
+    torch.manual_seed(0)
+    theirs = VisionTransformer(16, 4, embed_dim=24, depth=3, num_heads=2, **options)
+    for block in theirs.blocks:
+        torch.nn.init.normal_(block.attn.qkv.weight, std=0.3)  # or every token gets the same attention
+    ours, images = speed_up(copy.deepcopy(theirs)), torch.randn(4, 3, 16, 16)
+    gradients = []
+    for network in (ours, theirs):
+        torch.manual_seed(1)
+        with torch.autocast("cpu", torch.bfloat16):
+            network(images).float().square().sum().backward()
+        gradients.append(network.blocks[0].attn.qkv.weight.grad)
+    assert (gradients[0] - gradients[1]).norm() < 0.05 * gradients[1].norm()

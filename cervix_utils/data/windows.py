@@ -89,7 +89,7 @@ class Window:
             fill = (0, 0, 0)
 
         side = round(size * MARGIN) if margin else size
-        offsets = _offsets(side, size, self.periphery) * np.float32(self.width / pixel_size)
+        offsets = sample_offsets(side, size, self.periphery) * np.float32(self.width / pixel_size)
         pixels, centre = _around(pixels, centre, reach=offsets[0, -1, -1] + 2)
         y, x = offsets + (centre - 0.5).astype(np.float32)[:, None, None]
         doubled = cv2.remap(pixels, x, y, cv2.INTER_LINEAR, borderValue=fill)
@@ -118,7 +118,7 @@ class Window:
 
 
 @cache
-def _offsets(side: int, size: int, periphery: float) -> np.ndarray:
+def sample_offsets(side: int, size: int, periphery: float) -> np.ndarray:
     """From the centre to 2 × 2 samples for each pixel, down and across, as shares of the window's width."""
     steps = (np.arange(2 * side) + 0.5 - side) / size
     grid = np.array(np.meshgrid(steps, steps, indexing="ij"))

@@ -13,7 +13,7 @@ import onnx.inliner
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, OnnxFunction, script
 from onnxscript import opset18 as op
 
-from cervix_utils.data.windows import Window, _offsets
+from cervix_utils.data.windows import Window, sample_offsets
 from cervix_utils.training.recipes import Recipe
 
 OPSET = op.version
@@ -70,7 +70,7 @@ def _window(window: Window, size: int, pixel_size: float) -> OnnxFunction:
     shrink = max(1, int(window.width / size / pixel_size / 1.5))
     is_too_fine = shrink > 1
     pixel_size = pixel_size * shrink
-    offsets = _offsets(size, size, window.periphery) * np.float32(window.width / pixel_size)
+    offsets = sample_offsets(size, size, window.periphery) * np.float32(window.width / pixel_size)
     offsets = np.moveaxis(offsets, 0, -1)  # 2 × 2 points for each pixel, each a row and a column
 
     search_shrink = max(1, round(window.search_pixel_size / pixel_size))

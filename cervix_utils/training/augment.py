@@ -103,7 +103,7 @@ def _per_image(values: Tensor) -> Tensor:
 
 def _flip(images: Tensor, draws: Tensor, axis: int, probability: float) -> Tensor:
     chosen = _per_image(draws < probability)
-    return torch.where(chosen, images.flip(axis), images)
+    return images.flip(axis).lerp_(images, 1 - chosen.to(images.dtype))  # `where` is slow on a CPU
 
 
 def _random_outline(
@@ -111,8 +111,8 @@ def _random_outline(
 ) -> Tensor:
     """Make some windows look as if their cell had been cropped, each to a rectangle of its own."""
     reach = (shortest + (longest - shortest) * draws[:, 1:]) / 2
-    chosen = _per_image(draws[:, 0] < probability)
-    return torch.where(chosen, cut_outline(images, reach, periphery), images)
+    chosen = draws[:, :1] < probability
+    return cut_outline(images, torch.where(chosen, reach, torch.inf), periphery)
 
 
 def cut_outline(images: Tensor, reach: Tensor, periphery: float) -> Tensor:
@@ -125,16 +125,26 @@ def cut_outline(images: Tensor, reach: Tensor, periphery: float) -> Tensor:
     stretch = (1 + periphery * (steps[:, None] ** 2 + steps**2)) / 2
     x, y = steps * stretch, steps[:, None] * stretch
     left, top, right, bottom = (_per_image(column) for column in reach.unbind(1))
-    inside = (x > -left) & (x < right) & (y > -top) & (y < bottom)
+    to_side = torch.minimum(x + left, right - x)
+    to_top_or_bottom = torch.minimum(y + top, bottom - y)
+    inside = torch.minimum(to_side, to_top_or_bottom).gt_(0)  # 1 inside the rectangle, and 0 outside
     area = inside * stretch**2  # a pixel of the periphery stands for more of the crop
     mean_colour = (images * area).sum(dim=(2, 3), keepdim=True) / area.sum(dim=(2, 3), keepdim=True)
-    return torch.where(inside, images, mean_colour)
+    return (images * inside).add_(mean_colour * (1 - inside))
 
 
 def _refocus(images: Tensor, signed: Tensor, strength: float) -> Tensor:
     """A step towards a blurred copy blurs an image, and a step away from it sharpens."""
-    blurred = F.avg_pool2d(images, kernel_size=3, stride=1, padding=1, count_include_pad=False)
+    neighbours = _sum_of_neighbours(torch.ones_like(images[:1, :1]))  # nine, and fewer at the edges
+    blurred = _sum_of_neighbours(images).div_(neighbours)
     return images.lerp(blurred, _per_image(strength * signed))
+
+
+def _sum_of_neighbours(images: Tensor) -> Tensor:
+    """The sum of the 3 × 3 pixels around each pixel. On a CPU, `avg_pool2d` takes several times as long."""
+    padded = F.pad(images, (1, 1, 1, 1))
+    columns = (padded[:, :, :-2] + padded[:, :, 1:-1]).add_(padded[:, :, 2:])
+    return (columns[..., :-2] + columns[..., 1:-1]).add_(columns[..., 2:])
 
 
 def _luma(images: Tensor) -> Tensor:
@@ -164,14 +174,13 @@ def _turn_hue(images: Tensor, turns: Tensor) -> Tensor:
     """From RGB to hue, chroma and value, and back. In sixths of a turn, red is 0, green 2 and blue 4."""
     red, green, blue = images.split(1, dim=1)
     value = torch.maximum(torch.maximum(red, green), blue)
-    chroma = value - torch.minimum(torch.minimum(red, green), blue)
+    lowest = torch.minimum(torch.minimum(red, green), blue)
+    chroma = value - lowest
 
-    near_red = green - blue
-    near_green = blue - red + 2 * chroma
-    near_blue = red - green + 4 * chroma
-    hue_times_chroma = torch.where(value == green, near_green, near_blue)
-    hue_times_chroma = torch.where(value == red, near_red, hue_times_chroma)
-    hue = hue_times_chroma / chroma.clamp_min(1e-8) + 6 * turns
+    # On either way round from red to cyan, one channel rises, then red falls, and then the third rises.
+    travelled = (value - red) + (green - lowest) + (blue - lowest)
+    from_red = travelled / chroma.clamp_min(1e-8)
+    hue = from_red.copysign(green - blue) + 6 * turns
 
     # A channel is full within one sixth of its own hue, and has lost all the chroma at two sixths.
     channel_hues = torch.arange(0, 6, 2, device=images.device).view(3, 1, 1)

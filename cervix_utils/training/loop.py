@@ -134,7 +134,8 @@ class Trainer:
         """One gradient step on the cells in `rows`, augmented by the random numbers in `draws`."""
         self.optimiser.param_groups[0]["lr"] = rate
         periphery = self.recipe.window.periphery if self.recipe.window else 0.0
-        images = augment(self.images[rows] / 255, self.recipe.augment, draws, periphery)
+        images = self.images.index_select(0, rows).float().div_(255)
+        images = augment(images, self.recipe.augment, draws, periphery)
         with mixed_precision(images.device):
             logits = self.model(images)
         loss = cross_entropy(logits.float(), self.labels[rows], self.class_weights, self.recipe.smoothing)

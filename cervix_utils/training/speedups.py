@@ -50,7 +50,8 @@ def speed_up(network: Any) -> Any:
             network.blocks[-1].__class__ = ClassTokenBlock
         _replace(network.patch_embed.proj, PatchConv)
         for layer in network.modules():
-            _replace(layer, SuitedAttention)
+            if _is_plain_attention(layer):
+                layer.__class__ = SuitedAttention
     if isinstance(network, VGG):
         _replace(network.pre_logits.fc1, PatchConv)
         _replace(network.pre_logits.fc2, PatchConv)
@@ -170,9 +171,17 @@ class DepthwiseConv(nn.Conv2d):
 class SuitedAttention(Attention):
     """Plain matrix products on a CPU in bfloat16, where the fused kernel is the slower of the two."""
 
-    @property  # type: ignore[misc]
-    def fused_attn(self) -> bool:  # type: ignore[override]
-        return not torch.is_autocast_enabled("cpu")
+    def forward(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
+        if attn_mask is not None or is_causal:
+            return super().forward(x, attn_mask, is_causal)
+        if not torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        by_head = self.qkv(x).unflatten(-1, (3, self.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        queries, keys, values = by_head.contiguous()  # one copy here spares one before each product
+        scores = self.q_norm(queries) @ self.k_norm(keys).mT
+        shares = (scores * self.scale).softmax(dim=-1)
+        mixed = shares @ values
+        return self.proj(mixed.transpose(1, 2).flatten(2))
 
 
 class ClassTokenBlock(Block):
@@ -210,12 +219,21 @@ def _needs_only_the_class_token(network: Any) -> bool:
     block = network.blocks[-1]
     if type(network) is not VisionTransformer or network.global_pool != "token":
         return False  # the head reads other tokens too, as a distilled one does
-    if type(block) is not Block or type(block.attn) is not Attention:
+    if type(block) is not Block or not _is_plain_attention(block.attn):
         return False
     if type(block.mlp) not in (Mlp, GluMlp, SwiGLU):
         return False  # it might mix the tokens
-    if any(isinstance(layer, nn.Dropout) and layer.p > 0 for layer in block.modules()):
-        return False  # fewer tokens would take other random draws
+    return not _has_dropout(block)  # fewer tokens would take other random draws
+
+
+def _has_dropout(part: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Dropout) and layer.p > 0 for layer in part.modules())
+
+
+def _is_plain_attention(layer: nn.Module) -> bool:
+    """Whether this is timm's attention, with none of the extras that our forms of it leave out."""
+    if type(layer) is not Attention or _has_dropout(layer):
+        return False
     known = ("qkv", "q_norm", "k_norm", "proj")
-    others = [part for name, part in block.attn.named_children() if name not in known]
+    others = [part for name, part in layer.named_children() if name not in known]
     return all(isinstance(part, nn.Identity | nn.Dropout) for part in others)  # no inner norm, and no gate
