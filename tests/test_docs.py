@@ -1,11 +1,14 @@
-"""The worked answers run, and the docs' links lead somewhere."""
+"""The worked answers run, the docs' links lead somewhere, and the manual agrees with the commands."""
 
 import ast
 import re
 import runpy
 
 import pytest
+import typer
 
+from cervix_utils.cli import app
+from cervix_utils.deploy.members import RECIPES
 from cervix_utils.engine.executors import LocalWorkers
 from cervix_utils.engine.scheduler import Engine
 from cervix_utils.files import PROJECT
@@ -72,3 +75,42 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+COMMANDS = typer.main.get_command(app).commands
+REFERENCE = {
+    "run": "running",
+    "cache": "running",
+    "store": "store",
+    "data": "folders",
+    "train": "models",
+    "predict": "predict",
+    "evaluate": "evaluate",
+    "export": "export",
+    "folds": "compare",
+    "compare": "compare",
+}
+
+
+def options_of(command):
+    return {name for option in COMMANDS[command].params for name in option.opts if name.startswith("--")}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_commands_page_names_all_its_options(command):
+    page = (PROJECT / f"docs/{REFERENCE[command]}.md").read_text("utf-8")
+    assert f"cervix {command}" in page
+    assert options_of(command) <= set(re.findall(r"--[a-z-]+", page))
+
+
+def test_the_documented_commands_use_only_options_that_exist():
+    text = "\n".join(page.read_text("utf-8") for page in quotes.pages())
+    calls = re.findall(r"(?:^|`)cervix ([a-z]+)([^`#\n]*)", text.replace("./run_all.sh", "cervix run"), re.M)
+    assert len(calls) > 30
+    for command, words in calls:
+        assert set(re.findall(r"--[a-z-]+", words)) <= options_of(command) | {"--help"}, (command, words)
+
+
+def test_the_manual_names_the_default_recipe():
+    page = (PROJECT / "docs/models.md").read_text("utf-8")
+    assert re.search(r"^\| `--recipe .*The default is `(\w+)`", page, re.MULTILINE)[1] == RECIPES[0]
