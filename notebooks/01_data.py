@@ -10,8 +10,12 @@
 # # 01 · The cells, and how they are split
 #
 # Two papers classify single cells from Pap smears. **Paper A** tunes a small Vision Transformer (ViT) on the
-# Herlev data set. **Paper B** feeds a ViT's features to a particle swarm and an SVM, on SIPaKMeD and Herlev.
-# We add a third data set, CRIC, which neither paper uses.
+# Herlev data set. **Paper B** lets a *particle swarm*, a kind of random search, choose among a ViT's
+# features, and classifies those with a support vector machine (SVM). It uses SIPaKMeD and Herlev. We add a
+# third data set, CRIC, which neither paper uses.
+#
+# Every notebook starts by naming a *profile*, which sets the size of its study. `quick` is small enough for a
+# laptop, `paper` is the papers' own size, and `published` reads our stored results and needs no data.
 #
 # **You will learn** what the cells look like, why a score needs a baseline, how folds work, and what a ViT
 # does with an image.
@@ -66,7 +70,8 @@ cric, sample = study.optional_cells("cric"), plots.cric_sample()
 
 # %% [markdown]
 # ## What is in the data?
-# Each set comes with a *manifest*: one row for each cell. Both papers merge Herlev's seven classes into two.
+# Herlev and SIPaKMeD consist of *crops*, which are small images of one cell each. A set's *manifest* is a
+# table with a row for each cell. Both papers merge Herlev's seven classes into two: normal and abnormal.
 
 # %%
 herlev.manifest[["name", "label", "width", "height", "field", "batch"]].head(3)
@@ -129,9 +134,9 @@ study.figure("data_crop_sizes", figure, "The size of each Herlev crop.", herlev)
 
 # %% [markdown]
 # ## A third laboratory: CRIC
-# A laboratory has no crops. It has whole *fields* of the microscope, in which cells overlap and lie among
-# leucocytes. CRIC is like that: its authors marked cells with a point on the nucleus, and we cut a square of
-# 40 µm around each. So all its crops have one size, which gives nothing away.
+# A microscope does not deliver crops. It shows whole *fields*, in which cells overlap and lie among white
+# blood cells. CRIC is like that: its authors marked cells with a point on the nucleus, and we cut a square of
+# 40 µm around each. So all its crops have one size, and their size says nothing about their class.
 
 # %%
 field, marks = sample.field()
@@ -144,7 +149,8 @@ if herlev.has_pixels:  # otherwise these cells stand above
     study.figure("data_cric_cells", figure, "Random CRIC cells of each class." + plots.credit(sample), sample)
 
 # %% [markdown]
-# Its classes are those of the *Bethesda system*, in which laboratories report:
+# CRIC's classes are those of the *Bethesda system*, which laboratories use in their reports. The first is
+# normal, and the other five count as abnormal.
 #
 # | class | meaning |
 # | --- | --- |
@@ -174,9 +180,10 @@ if cric:
 
 # %% [markdown]
 # ## Which cells score a model?
-# Never those that trained it: a network can learn a thousand cells by heart. Paper A uses
-# *cross-validation*. The cells are dealt into folds, and each fold is scored by a model trained on the
-# others, so every cell is scored once. *Stratified* folds each get the same mix of classes.
+# A network can learn a thousand cells by heart, so it must be scored on cells that were *held out* from its
+# training. Paper A uses *cross-validation*. The cells are dealt into parts called *folds*, and each fold is
+# scored by a model that was trained on the others, so every cell is scored once. The folds are *stratified*,
+# which means that each gets the same mix of classes.
 
 # %%
 split = Split("cell", study.profile.folds)
@@ -189,8 +196,8 @@ show = {"fold": "fold", "train": "training cells", "held_out": "held-out cells",
 study.table("data_folds", pd.DataFrame(rows), f"Herlev's folds by {split.by}.", herlev, show)
 
 # %% [markdown]
-# Paper B splits once: 70% to train, 25% to test, and 5% to make choices on (*validation*). Do we get its
-# counts?
+# Paper B splits its cells only once: 70% to train, 25% to test, and 5% to make choices on (*validation*). Do
+# we get the counts that it reports?
 
 
 # %%
@@ -238,7 +245,9 @@ say(
 # ### Cells come in families
 # Both papers deal out single cells. But SIPaKMeD's cells were cut from larger *parent* images, and Herlev's
 # file names fall into *fields* and wider *batches* (our reading of the names; there are no patient ids).
-# Relatives share their stain and lighting. How many test cells have one in training?
+# CRIC's cells share their fields too. We call such a family a *group*. Its cells have the same stain and
+# lighting, so a model may recognise the group and not the disease. How many test cells have a relative among
+# the training cells?
 
 # %%
 families = [(herlev, "field"), (herlev, "batch")]
@@ -304,9 +313,12 @@ study.figure("b_figure6_transforms", figure, caption, shown)
 
 # %% [markdown]
 # ## What is a Vision Transformer?
-# It cuts the image into patches of 16 × 16 pixels and turns each into a vector, a *token*. One more token,
-# the *class token*, belongs to no patch. In each block every token gathers from the others (*attention*), and
-# at the end the class token alone is classified. We start from weights trained on ImageNet photographs.
+# A ViT cuts the image into patches of 16 × 16 pixels, and turns each into a vector called a *token*. One more
+# token, the *class token*, belongs to no patch. The tokens pass through a series of *blocks*, in each of
+# which every token gathers information from the others (*attention*). At the end, the numbers in the class
+# token are the image's *features*, and a last layer, the *head*, turns them into a score for each class.
+#
+# We do not start from random weights. We *fine-tune* a network that was trained on ImageNet's photographs.
 
 
 # %%
@@ -338,6 +350,9 @@ study.figure("b_figure4_vit", figure, "B Figure 4: ViT-B/16, our reading of the 
 
 # %% [markdown]
 # ## The road ahead
+# Notebooks 02 to 08 follow the papers' steps, which are drawn below. Notebook 09 asks whether the models work
+# on other slides, 10 builds a better recipe, and 12 takes the models to other laboratories. Notebook 11
+# judges each of the papers' claims, and 13 is a template for a study of your own.
 
 # %%
 stages = [

@@ -10,9 +10,10 @@
 # # 02 · Does augmentation help?
 #
 # With so few cells, a network soon knows each one by heart. *Augmentation* changes every image a little each
-# time it is shown, in ways that keep its class. Paper A tries flips, colour jitter and affine transforms.
+# time it is shown, in ways that keep its class. Paper A tries flips, small random changes of colour (*colour
+# jitter*), and small turns, shifts and zooms (*affine transforms*).
 #
-# **You will learn** the training loop behind every result here, how to describe a study to the engine, and
+# **You will learn** the training loop behind every result here, how to run many trainings as one study, and
 # how to tell a difference from noise.
 #
 # **Regenerates** A Table 1. **Run time** on two cores: about 2 minutes under `quick`.
@@ -72,8 +73,8 @@ caption = "Paper A's augmentations, on one abnormal cell." + plots.credit(sample
 study.figure("augmentation_examples", plots.gallery(sample, lambda: rows), caption, sample)
 
 # %% [markdown]
-# The changes are mild, and a flip is drawn only half the time. The affine transform turns, shifts and zooms, and
-# leaves black corners that no real cell has.
+# The changes are mild, and a flip is drawn only half the time. The affine transform leaves black corners that
+# no real cell has.
 #
 # A *recipe* holds every choice of one training. This is paper A's final one, at this profile's size. Each of
 # our studies varies one thing around it. `help(cu.Recipe)` explains every setting.
@@ -107,7 +108,8 @@ def as_tensor(cells, size):
 # %% [markdown]
 # Each step shows the network a *batch* of training cells, measures its errors with the *loss*, and moves its
 # weights a little towards a lower loss. An *epoch* is one pass over the training cells. The function returns
-# the accuracy on the held-out ones.
+# the accuracy on the held-out cells. (This batch is a random handful of cells. It has nothing to do with
+# Herlev's batches of related cells in notebook 01.)
 
 
 # %%
@@ -148,9 +150,9 @@ if try_it:
 
 # %% [markdown]
 # ## The same loop, many times
-# The *engine* takes the same steps, but trains several runs side by side and stores each one's held-out
-# predictions. So a run is trained only once, in whichever notebook asks first, and an interrupted study goes
-# on where it stopped.
+# One training on one fold is a *run*. The package's *engine* takes the same steps as the loop above, but
+# trains several runs side by side and stores each one's held-out predictions. So a run is trained only once,
+# in whichever notebook asks first, and an interrupted study goes on where it stopped.
 #
 # A run's network is dropped unless we ask to keep its weights. Later notebooks look into the networks of the
 # final recipe, so we keep those, and they need not be trained again.
@@ -161,8 +163,8 @@ trained = study.compute({"final": runs})
 say(f"The final recipe scores {accuracy(outcomes(trained['final']))} percent on the held-out cells.")
 
 # %% [markdown]
-# Table 1 needs such runs for every augmentation, and `cross_validate` makes them. We add a control that the
-# paper lacks: no augmentation at all.
+# The paper's Table 1 needs such runs for every augmentation, and `cross_validate` makes them. We add a
+# control that the paper lacks: no augmentation at all.
 
 # %%
 recipes = {
@@ -199,8 +201,10 @@ study.table("a_table1_augmentation", papers.beside(table, "a1"), caption, show=s
 # that are right, and *F1* their harmonic mean. Notebook 03 shows why we give them for the normal class.
 #
 # ## Is any of that more than noise?
-# Every row was scored on the same cells, so we can compare them cell by cell. Cells that are hard for
-# every model then cancel out. An interval that crosses zero leaves open which row is better.
+# Every row was scored on the same cells, so we can compare them cell by cell. Cells that are hard for every
+# model then cancel out. Each difference is in percentage *points*, and has a *95% interval*: the range of
+# true differences that our results are compatible with. If it crosses zero, we cannot tell which row is
+# better.
 
 # %%
 predictions = {name: outcomes(results[name]) for name in recipes}
@@ -221,8 +225,8 @@ say(
 )
 
 # %% [markdown]
-# Each interval allows for two kinds of luck: which batches of cells we have, and how each training went.
-# Last, we record our measurements of the paper's claims for the scorecard in notebook 11.
+# Each interval allows for two kinds of luck: which of Herlev's batches we happen to have, and how each
+# training went. Last, we record our measurements of the paper's claims for the scorecard in notebook 11.
 
 # %%
 study.finding("a_flip", accuracy(predictions["flip"]))

@@ -9,8 +9,8 @@
 # %% [markdown]
 # # 03 · What do class weights buy?
 #
-# Most Herlev cells are abnormal, so a plain loss cares most about them. *Class weights* make an error on the
-# rare class cost more.
+# Most Herlev cells are abnormal, so they dominate a loss in which every cell counts alike. *Class weights*
+# make an error on the rare class cost more.
 #
 # **You will learn** why weights move a model's threshold, what that trades, and how to check which class a
 # paper's precision and recall are about.
@@ -65,8 +65,9 @@ herlev = study.cells("herlev")
 # %% [markdown]
 # ## The weights
 # A class with $N_c$ of the $N$ training cells gets the weight $N / (2 N_c)$, so that both classes count
-# equally in total. Each case then multiplies these by a pair (abnormal, normal). Case 4 is the paper's
-# choice; the other pairs, and the control without weights, are ours.
+# equally in total. Paper A tries five *cases*, each of which multiplies these weights by a pair of factors
+# (abnormal, normal). Case 4 is the paper's choice. The other pairs, and the control without weights, are
+# ours.
 
 # %%
 cases = {
@@ -83,6 +84,7 @@ recipes = {name: replace(study.profile.paper_a, class_weights=pair) for name, pa
 # Why should that change a prediction? Take a cell that is abnormal with probability $p$. Calling it normal
 # costs $p\,w_\text{abnormal}$ on average, and calling it abnormal costs $(1-p)\,w_\text{normal}$. So the
 # model learns to say "abnormal" only above $p = w_\text{normal} / (w_\text{normal} + w_\text{abnormal})$.
+# That probability is its *threshold*.
 
 # %%
 weights = pd.DataFrame(1.0, index=list(recipes), columns=["weight_normal", "weight_abnormal"])
@@ -93,8 +95,8 @@ weights["threshold"] = weights["weight_normal"] / weights.sum(axis=1)
 weights.round(2).set_axis(["weight of a normal cell", "of an abnormal cell", "threshold"], axis=1)
 
 # %% [markdown]
-# *Sensitivity* is the share of the abnormal cells that a model finds, and *specificity* that of the normal
-# ones. A higher threshold should lower the first and raise the second. Does it?
+# *Sensitivity* is the share of the abnormal cells that a model finds, and *specificity* is the share of the
+# normal cells that it calls normal. A higher threshold should lower the first and raise the second. Does it?
 
 # %%
 results = study.cross_validate(herlev, recipes)
@@ -131,7 +133,7 @@ caption = "What the weights trade. Bars are ± 1.96 standard errors over folds."
 study.figure("class_weights_trade", figure, caption)
 
 # %% [markdown]
-# How much does the paper's choice trade? Paired cell by cell, we compare it with no weights on each class.
+# How much does the paper's choice trade? We compare it with no weights, cell by cell, within each class.
 
 # %%
 predictions = {name: outcomes(results[name]) for name in recipes}
@@ -152,12 +154,14 @@ say(
 )
 
 # %% [markdown]
-# No threshold affects the table's AUC, so it shows whether the model itself has changed. In screening, a
-# missed abnormal cell is the costly error, and a higher threshold can only miss more of them.
+# The table's *AUC* measures only how well a model ranks abnormal cells above normal ones. No threshold
+# affects it, so it shows whether the weights changed more than the threshold. In screening, a missed abnormal
+# cell is the costly error, and a higher threshold can only miss more of them.
 #
 # ## Which class are the paper's figures about?
-# Its text reads recall as the share of abnormal cells found. We can check. Recall, F1 and the size of the
-# positive class fix the number of errors, and so the accuracy.
+# Precision, recall and F1 are always about one class, called the *positive* class. The paper's text reads
+# recall as the share of abnormal cells found, and we can check that. Recall, F1 and the size of the positive
+# class fix the number of errors, and so the accuracy.
 
 # %%
 paper = papers.reported("a2").loc["case 4"]

@@ -10,6 +10,7 @@
 # # 04 · The grid search, and the winner's curse
 #
 # Paper A tries three batch sizes, three learning rates and three lengths of training, and keeps the best.
+# Trying every combination in this way is a *grid search*, and each combination is a *configuration*.
 #
 # **You will learn** which of those settings matter, and why the best score of a search overstates its winner.
 #
@@ -63,9 +64,9 @@ herlev, final = study.cells("herlev"), study.profile.paper_a
 
 # %% [markdown]
 # ## The grid
-# The *rate* is the size of a step, and the *batch* the number of cells behind each step. Our schedule for the
-# rate does not depend on how long a run will last. So a short run is the exact start of a long one, and the
-# engine reads it off for free: only the longest runs are trained.
+# The learning *rate* sets how far each step moves the weights, and the *batch* is the number of cells behind
+# each step. The rate rises at first and then falls, in a way that does not depend on how long the run will
+# last. So a short run is the exact start of a long one, and the engine needs to train only the longest runs.
 
 # %%
 batches = (16, 32, 64)
@@ -115,8 +116,9 @@ study.figure("grid_accuracy", figure, "Accuracy over the grid, in percent. Table
 
 # %% [markdown]
 # ## Which settings matter?
-# Neighbouring squares differ by noise as much as by merit. Pooling the rows that share a setting, and pairing
-# by cell, gives clearer answers. A configuration that *diverged* (its loss overflowed) has no predictions.
+# Neighbouring squares differ by noise as much as by merit. We get clearer answers if we pool the
+# configurations that share a setting, and compare the pools cell by cell. A configuration that *diverged*
+# (its loss overflowed) has no predictions.
 
 # %%
 finished = table.dropna(subset="accuracy").index
@@ -193,7 +195,7 @@ study.finish()
 
 # %% [markdown]
 # ## Exercises
-# 1. Add `5e-5` to `rates`. Was the paper's winner on the edge of its grid for a reason?
+# 1. The paper's winner has the lowest rate of its grid. Add `5e-5` to `rates`. Is a still lower rate better?
 # 2. Add `1e6` to `rates`, and read the table's `note` column. Why would it mislead to average only the folds
 #    that survive?
 # 3. Set `rank_by` to `["sensitivity"]`. Which configuration wins, and would you use it?

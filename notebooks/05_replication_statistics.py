@@ -9,8 +9,8 @@
 # %% [markdown]
 # # 05 · Replications, and what a p-value is worth
 #
-# Paper A trains its four best configurations again with new seeds, and tests every pair. One pair differs,
-# at p = 0.035.
+# Paper A trains its four best configurations again with new random numbers, which it calls *replications*. It
+# then tests every pair of them, and finds that one pair differs, at p = 0.035.
 #
 # **You will learn** why a score on training cells means nothing, why repeated runs on the same cells make a
 # t-test too eager, and how to correct for that and for testing many pairs.
@@ -66,8 +66,9 @@ herlev, final = study.cells("herlev"), study.profile.paper_a
 
 # %% [markdown]
 # ## Train again, with new seeds
-# A seed sets the new head's weights, the order of the cells and the flips. The folds stay the same. "CV" is
-# cross-validation. "App" is the paper's name for a model that is trained on all cells and scored on them too.
+# A *seed* fixes a run's random numbers: the new head's first weights, the order of the cells, and the flips.
+# The folds stay the same. "CV" is cross-validation. "App" is the paper's name for a model that is trained on
+# all cells and scored on them too.
 
 # %%
 seeds = study.profile.replications
@@ -119,13 +120,13 @@ axes[1].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
 study.figure("a_figure4_replications", figure, "A Figure 4: a dot for each seed, with the mean ± deviation.")
 
 # %% [markdown]
-# ## Three things to check in a figure
+# ## Three things to check in a reported score
 # 1. **App** rewards learning the cells by heart. The paper says so too.
 # 2. **Stopping at the epoch with the lowest held-out loss** lets the scored cells choose, so the score is no
 #    longer a held-out one. That can flatter it, but need not: the lowest loss is not the highest accuracy.
 #    The paper stops on "validation loss" and names no separate cells for it. We always report the last epoch.
-# 3. **± 1.96 s/√n** assumes that the deviation $s$ is known. From a few folds it is itself a guess, and
-#    Student's t widens the interval to match.
+# 3. **The interval ± 1.96 s/√n** assumes that the standard deviation $s$ over the $n$ folds is known. From a
+#    few folds it is itself a guess, and Student's t distribution widens the interval to match.
 
 # %%
 summary = cu.summarise(cv_scores)
@@ -158,13 +159,14 @@ say(
 
 # %% [markdown]
 # ## Do the configurations differ?
-# A p-value is the chance of a difference this large if there were none. Two things make the paper's too small.
+# A *p-value* is the chance of seeing a difference at least this large if the two were truly equal. The paper
+# gets its p-values from a t-test over the seeds, and two things make them too small.
 #
-# **The runs share their cells.** More seeds tell us ever more exactly how two recipes compare on *these* cells,
-# and nothing about other cells. Ten seeds on five folds are not fifty independent trials. Our test,
+# **The runs share their cells.** More seeds tell us ever more exactly how two recipes compare on *these*
+# cells, and nothing about other cells. Ten seeds on five folds are not fifty independent trials. Our test,
 # `difference`, pairs the two sides cell by cell, counts each cell once, and measures the spread between
-# batches. It then adds the luck of training: how much more the folds, or the seeds, differ than their cells
-# explain. Every comparison and verdict in these notebooks comes from this one test.
+# Herlev's batches. It then adds the luck of training: how much more the folds, or the seeds, differ than
+# their cells explain. Every comparison and verdict in these notebooks comes from this one test.
 #
 # **Every pair is another chance of a false finding.** Try it with configurations that are truly equal, whose
 # scores on ten seeds are pure noise:

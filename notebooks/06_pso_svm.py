@@ -10,7 +10,8 @@
 # # 06 · A ViT, a swarm and an SVM
 #
 # Paper B fine-tunes a ViT, takes the features that enter its head, lets a particle swarm pick some of them,
-# and classifies with a support vector machine (SVM).
+# and classifies with a support vector machine (SVM). The swarm's method is *particle swarm optimisation*
+# (PSO), so the paper calls the whole ViT-PSO-SVM.
 #
 # **You will learn** how a swarm searches, how to test whether it helped, and what happens when a search sees
 # the test cells.
@@ -95,8 +96,8 @@ methods = {task: replace(sizes[task].paper_b, swarm=swarm, svm=svm) for task in 
 
 # %% [markdown]
 # ## 1. The backbone
-# The paper splits its cells once. So do we on SIPaKMeD. Herlev's test set is small, so there we draw the split
-# several times.
+# The *backbone* is the ViT that supplies the features. The paper splits its cells once, and so do we on
+# SIPaKMeD. Herlev's test set is small, so there we draw the split several times.
 
 # %%
 backbones = {}
@@ -109,9 +110,10 @@ vits = study.compute(backbones)
 
 # %% [markdown]
 # ## 2. The swarm
-# A *particle* is a row of bits: keep this feature, or drop it. Each bit has a velocity $v$, and is drawn as 1
-# with probability $1/(1+e^{-v})$. In every generation the velocity keeps a share $w$, its *inertia*. It is
-# also pulled, with random strengths $r$, towards the best row that the particle has seen and the best that the
+# A *particle* is a row of bits, one for each feature, where 1 keeps the feature and 0 drops it. The swarm
+# moves its particles in rounds called *generations*. Each bit $x$ has a velocity $v$, and is drawn as 1 with
+# probability $1/(1+e^{-v})$. In every generation the velocity keeps a share $w$, its *inertia*. It is also
+# pulled, with random strengths $r$, towards the best row that the particle has seen and the best that the
 # whole swarm has seen:
 #
 # $$v \leftarrow w\,v + c_1 r_1\,(\text{own best} - x) + c_2 r_2\,(\text{swarm's best} - x)$$
@@ -194,8 +196,10 @@ study.figure("swarm_convergence", figure, "Each search's progress on the validat
 
 # %% [markdown]
 # ## 3. The SVM
-# The paper's SVM has the cubic kernel $(\gamma\, x \cdot y)^3$. It is fitted on the features that the swarm
-# kept, and only now are the test cells scored. Does it beat the ViT's own head?
+# An SVM looks for the boundary that keeps the classes furthest apart. Its *kernel* says how alike two cells'
+# features $x$ and $y$ are, and `C` says how much a training error costs. The paper's kernel is the cubic
+# $(\gamma\, x \cdot y)^3$. The SVM is fitted on the features that the swarm kept, and only now are the test
+# cells scored. Does it beat the ViT's own head?
 
 # %%
 svms = study.compute({task: methods[task].classifiers(searches[task]) for task in tasks})
@@ -245,7 +249,8 @@ for task in tasks:
 
 # %% [markdown]
 # ## 5. The CNNs
-# They get the same recipe as the ViT. ResNet18, the paper's best, also gets the same image size.
+# The paper compares its method with four convolutional networks (CNNs). We give them the same recipe as the
+# ViT. ResNet18, the paper's best, also gets the same image size.
 
 # %%
 jobs, absent = {}, set()
@@ -329,9 +334,9 @@ study.figure("b_figure7_accuracy", figure, "B Figure 7: test accuracy, with 95% 
 
 # %% [markdown]
 # ## Did the swarm help?
-# The paper has no row without it. So here is the same SVM on three simpler choices: all features, random
-# subsets of the swarm's size, and a *filter* that keeps the features which best tell the classes apart one at
-# a time.
+# The paper never tries its SVM without the swarm. So here is the same SVM on three simpler choices: all
+# features, random subsets as large as the swarm's, and a *filter* that keeps the features which best tell the
+# classes apart one at a time.
 #
 # We also make **a mistake on purpose**, and let the fitness see the test cells. The swarm tries hundreds of
 # subsets, and keeps whichever suits those very cells.
@@ -398,9 +403,10 @@ for task in tasks:
 say("\n".join(lines))
 
 # %% [markdown]
-# One caution. With gamma fixed, the cubic kernel grows with the cube of the number of features, so dropping
-# features also changes how strongly the SVM is regularised. Random subsets share that effect, which makes
-# them the fairest control. The tuned SVM shows how much the paper's settings matter for these features.
+# Read these with one caution. With gamma fixed, the cubic kernel grows with the cube of the number of
+# features, so dropping features also changes how closely the SVM fits its training cells. Random subsets
+# share that effect, which makes them the fairest control. The tuned SVM shows how much the paper's settings
+# matter for these features.
 #
 # Does one of the fitness's two terms drive the search alone? We repeat each task's first search with each
 # term by itself. A term that did would give the same result as *both*.
@@ -450,6 +456,7 @@ say(
 
 # %% [markdown]
 # ## Beside other studies
+# The paper ends by quoting other studies. Each has a test of its own, so the table is no fair ranking.
 
 # %%
 rows = []

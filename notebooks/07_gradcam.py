@@ -9,8 +9,9 @@
 # %% [markdown]
 # # 07 · Where does the model look?
 #
-# Both papers show Grad-CAM maps of a few cells, and read them as attention to the nucleus. Herlev has a mask
-# for every nucleus, so we can measure that on every held-out cell.
+# *Grad-CAM* draws a map of the parts of an image that spoke for a model's answer. Both papers show such maps
+# for a few cells, and read them as attention to the nucleus. Herlev has a *mask* that outlines every nucleus,
+# so we can measure that on every held-out cell.
 #
 # **You will learn** how Grad-CAM works on a ViT, and how to test an explanation against baselines.
 #
@@ -87,11 +88,12 @@ say(f"Layers with any gradient on the patches: **{', '.join(reached) or 'none'}*
 
 # %% [markdown]
 # The head reads only the class token. After the last attention step, a patch can no longer reach it, and its
-# gradient is exactly zero. The paper's maps must come from an earlier point. We use `norm1`, just before it.
+# gradient is exactly zero. The paper's maps must come from an earlier point. We use `norm1`, the layer that
+# normalises the tokens just before that step.
 #
 # ## Maps for every held-out cell
-# Each cell is explained by the model that did not train on it, for the class that this model predicts. Beside
-# Grad-CAM stand HiResCAM, which does not average the gradient over patches, and two baselines that know
+# Each cell is explained by the model that did not train on it, for the class that this model predicts. We
+# also try HiResCAM, a variant that does not average the gradient over patches, and two baselines that know
 # nothing: a blob in the centre of the image, and Grad-CAM on a ViT with random weights.
 
 # %%
@@ -105,8 +107,9 @@ measured = {method: cu.map_measurements(results) for method, results in explaine
 
 # %% [markdown]
 # Each method now has a table with a row for each cell. Before we use its numbers, we look at a few maps, as
-# paper A does. Herlev's cells may not be redistributed, so we also train paper A's recipe on one fold of CRIC,
-# whose cells may. Its maps are stored with the results, at one value for each patch.
+# paper A does. Herlev's cells may not be redistributed, so we also train paper A's recipe on one fold of
+# CRIC, whose licence lets us show its cells. Those maps are stored with the results, at one value for each
+# patch.
 
 # %%
 cric, on_cric = study.optional_cells("cric"), None
@@ -198,9 +201,9 @@ if herlev.has_masks:
     )
 
 # %% [markdown]
-# Does that depend on the kind of cell, or on whether the model is right? Paper A gives focus scores near 1 for
-# true positives. They are for regions drawn on a few examples, which are not published, so ours neither confirm
-# nor refute them.
+# Does that depend on the kind of cell, or on whether the model is right? Paper A gives *focus scores* near 1
+# for true positives. Those rest on regions that were drawn on a few examples. The regions are not published,
+# so our shares neither confirm nor refute those scores.
 
 # %%
 if herlev.has_masks:
@@ -229,8 +232,9 @@ study.figure("gradcam_mean_maps", figure, "The mean map over all held-out cells 
 
 # %% [markdown]
 # ## Does the map show what the model uses?
-# That is a different question from whether it shows the nucleus. To test it, paint over the hottest pixels
-# with the cell's mean colour. If they mattered, the model's confidence in its answer falls fast.
+# That is a different question from whether it shows the nucleus. To test it, we paint over the *hottest*
+# pixels, where the map is highest, with the cell's mean colour. If they mattered, the model's confidence in
+# its answer falls fast.
 
 # %%
 after_deletion = [f"deleted_{share:g}" for share in deleted]
@@ -270,8 +274,9 @@ say(
 
 # %% [markdown]
 # ## Paper B's maps
-# These are of the five-class backbone, with its own head: no gradient passes through a swarm or an SVM.
-# Where CRIC's cells stand in, the maps are those of the two-class network above.
+# No gradient passes through a swarm or an SVM, so these maps explain the ViT of SIPaKMeD's five classes with
+# its own head. The published notebook shows CRIC's cells instead, with the maps of the two-class network
+# above.
 
 
 # %%

@@ -116,7 +116,8 @@ say(
 # ## What does each cost to use?
 # *Throughput* is images a second in batches, and *latency* the wait for a single image. *Peak memory* counts
 # the weights, the batch and the tensors alive at one time. These need no training, so we measure them at the
-# paper's image size, on the library's own networks, one job at a time. A CPU worker has one core.
+# paper's image size, on the networks as the timm library builds them, one at a time. On a CPU, each gets one
+# core.
 
 # %%
 size = study.profile.cost_size
@@ -158,8 +159,8 @@ say(
 )
 
 # %% [markdown]
-# Only the first is a property of the models. The other two depend on the device, the batch and the precision,
-# and the paper's are from an A100.
+# Only the first ratio is a property of the models. The other two depend on the device, the batch and the
+# precision, and the paper measured them on an A100 GPU.
 #
 # ## Does a higher cost buy accuracy?
 # The best model would lie at the top left of all three panels.
@@ -182,4 +183,4 @@ study.finish()
 # ## Exercises
 # 1. Set `rate=1e-3` in `recipe`. Who gains, and what does that say about comparing under one recipe?
 # 2. Set `batch = 1`. Which ratio moves most? Where does VGG16 keep its parameters?
-# 3. Add `"resnet18.tv_in1k"` to `models`.
+# 3. Add `"resnet18.tv_in1k"` to `models`. How does it compare with the ViT?

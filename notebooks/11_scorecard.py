@@ -10,7 +10,8 @@
 # # 11 · The scorecard
 #
 # Which of the papers' claims hold? They are listed, in our words, in `cervix_utils/reporting/papers.toml`.
-# Each is measured by one of the other notebooks, and this one applies one rule to all.
+# Each is measured by one of the other notebooks, and this one applies one rule to all. It therefore runs
+# last, after notebook 12.
 #
 # **You will learn** to keep "not shown" apart from "shown to be false".
 #
@@ -59,9 +60,10 @@ say(f"Notebooks by profile: {records.profiles_in_words()}.")
 
 # %% [markdown]
 # ## The rule
-# It follows LeBel et al. (2019), "A Brief Guide to Evaluate Replications", and asks two questions: is there
-# an effect, and is the published value compatible with ours? It depends on no result. Our intervals allow
-# for cells coming in batches, and every difference comes from the one test that notebook 05 explains.
+# The rule follows LeBel et al. (2019), "A Brief Guide to Evaluate Replications", and asks two questions: is
+# there an effect, and is the published value compatible with ours? It depends on no result. Our intervals
+# allow for cells coming in groups, and every difference comes from the one test that notebook 05 explains.
+# The *margin* is the largest gap in accuracy that we treat as no difference.
 
 # %%
 say(rule.in_words())
@@ -104,8 +106,11 @@ say(papers.list_claims(card, rule.NOT_REPRODUCED))
 # are too few to tell.
 #
 # ## The main results
-# A split by `cell` is paper A's way, and `holdout` is paper B's. The others hold out whole groups, or score
-# another data set. Where two notebooks score one recipe on one test at one image size, the larger profile counts.
+# A split by `cell` is paper A's way, and `holdout` is paper B's. Splits by `batch`, `parent` or `field` hold
+# out whole groups. A `transfer` trains on one data set and scores another. *Balanced accuracy* is the mean of
+# the classes' recalls.
+#
+# Where two notebooks score one recipe on one test at one image size, the larger profile counts.
 
 # %%
 headline = records.headline_table()
@@ -126,8 +131,8 @@ caption = (
 study.table("headline", headline, caption, show=show)
 
 # %% [markdown]
-# In one picture: what each paper reports, what its recipe scores here, and what ours do. Where a paper has
-# no such test, paper A's recipe stands in.
+# One picture shows what each paper reports, what its recipe scores here, and what our recipes score. On the
+# tests that neither paper has, the paper's recipe is paper A's.
 
 # %%
 tests = {  # data set, classes, split, and the paper's recipe

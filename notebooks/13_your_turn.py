@@ -69,9 +69,10 @@ plt.rcParams["text.parse_math"] = False  # a $ in the name of a class is no form
 
 # %% [markdown]
 # ## Your cells
-# A path is read as `cervix train` reads it, and `help(study.cells)` lists the options, such as `labels`
-# for a file that lies elsewhere and `merge` to join labels. We take the task with the fewest classes. Look at
-# the cells first: if one class is cropped or stained differently, a model can learn that and not the biology.
+# A path is read as `cervix train` reads it, and `help(study.cells)` lists the options, such as `labels` for a
+# file that lies elsewhere and `merge` to join labels. If the classes can be merged in several ways, as a
+# public set's can, we take the way with the fewest. Look at the cells first: if one class is cropped or
+# stained differently, a model can learn that and not the biology.
 
 # %%
 cells = study.cells(data, pixel_size=pixel_size)
@@ -166,7 +167,8 @@ recipes = {" + ".join(augment) or "none": replace(final, augment=augment) for au
 tabulate("your_augmentation", predictions_of(recipes), "none", "Augmentations.")
 
 # %% [markdown]
-# Do class weights help? A class with $N_c$ of the $N$ cells weighs $N / (C N_c)$, to the power `balance`.
+# Do class weights help? With $C$ classes, one that has $N_c$ of the $N$ cells weighs $N / (C N_c)$, raised to
+# the power `balance`.
 
 # %%
 powers = {"no weights": 0, "half way": 0.5, "all classes alike": 1}
@@ -214,8 +216,8 @@ say(f"Over {seeds} seeds, the balanced accuracy runs from {min(by_seed):.1f} to 
 
 # %% [markdown]
 # ## Paper B's pipeline
-# It fine-tunes a ViT, lets a swarm choose among the ViT's features, and fits an SVM to those. Two controls show
-# what each step adds: the ViT's own head, and the SVM on all features.
+# Paper B fine-tunes a ViT, lets a swarm choose among the ViT's features, and fits an SVM to those. Two
+# controls show what each step adds: the ViT's own head, and the SVM on all features.
 
 # %%
 method = study.profile.paper_b
@@ -253,10 +255,12 @@ study.figure("your_gradcam", plots.gallery(cells, lambda: maps), caption, explai
 # %% [markdown]
 # ## A method of your own
 # A recipe's `model` can be a function that takes the number of classes and returns a PyTorch network. The
-# network gets a batch of normalised RGB images, and returns a logit for each class. Replace this one with yours.
+# network gets a batch of normalised RGB images, and returns a raw score, or *logit*, for each class. Replace
+# this one with yours.
 #
-# Runs are stored under a key that follows the function's code, and the code and values that it uses. Edit it
-# and run this cell again, and it is trained again; change nothing, and nothing is.
+# A stored run is tied to the function's code, and to the code and values that the function uses. So if you
+# edit it and run this cell again, the network is trained again. If you change nothing, the stored runs are
+# used.
 
 # %%
 widths = (16, 32, 64)
