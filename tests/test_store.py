@@ -54,9 +54,9 @@ def as_from_other_hardware(store, run, rank, former):
     shutil.rmtree(store.folder / "entries")
     shutil.rmtree(store.folder / "local")
     trained = replace(trained, table=trained.table.assign(logit_0=trained.table["logit_0"] + 1))
-    ranked = replace(ranked, table=ranked.table + 1, provenance={"built_on": trained.fingerprint})
+    ranked = replace(ranked, table=ranked.table + 1, provenance={"share": 1, "built_on": trained.fingerprint})
     if former:
-        trained = replace(trained, description=former_description(run))
+        trained = replace(trained, description=former_description(run), provenance={})
         ranked = replace(ranked, description=former_description(rank), provenance={})
     store.write(trained)
     store.write(ranked)

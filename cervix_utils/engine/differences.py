@@ -20,7 +20,7 @@ def nearest_difference(job: Job, store: Store) -> list[str]:
 def _difference(job: Job, entry: Entry) -> list[str]:
     changed = {}
     description = job.describe()
-    if "share" not in entry.provenance:  # an entry of format 1
+    if entry.has_format_1:
         try:
             description = former_description(job)
         except Changed as error:

@@ -41,6 +41,16 @@ class Entry:
     def name(self) -> str:
         return f"{self.key}-{self.length}"
 
+    @property
+    def has_format_1(self) -> bool:
+        """Whether a store of format 1 wrote it. That format did not record a job's share of the hardware."""
+        return "share" not in self.provenance
+
+    @property
+    def is_from_a_gpu(self) -> bool:
+        """False if a CPU computed it, or no device did, as for a list of cells."""
+        return not self.provenance.get("device", "CPU").endswith("CPU")
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the results. Two trainings of one job on different hardware have different ones."""

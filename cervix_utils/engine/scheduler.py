@@ -44,7 +44,8 @@ class Engine:
 
     def complete(self, jobs: Sequence[Job]) -> list[Entry]:
         """An entry for each job. Equal jobs run once, and shorter runs are read off the longest."""
-        missing = self._missing(jobs)
+        entries = self._find_all(jobs)
+        missing = _missing(jobs, entries)
         if missing and self.store.read_only:
             settings = name_some(nearest_difference(missing[0], self.store), most=4)
             raise CervixError(
@@ -54,8 +55,11 @@ class Engine:
         if missing:
             self._compute(missing, need_kept=False)
             # A run that was trained again for its lost files outdates what was built on the old training.
-            self._compute(self._missing(jobs), need_kept=False)
-        return [self._serve(job) for job in jobs]
+            entries = self._find_all(jobs)
+            if outdated := _missing(jobs, entries):
+                self._compute(outdated, need_kept=False)
+                entries = self._find_all(jobs)
+        return [self._serve(job, entry) for job, entry in zip(jobs, entries, strict=True)]
 
     def ensure_kept(self, jobs: Sequence[Job]) -> None:
         """Compute again the jobs whose weights, features or maps are not on this machine."""
@@ -80,16 +84,10 @@ class Engine:
             self._executor.close()
             self._executor = None
 
-    def _missing(self, jobs: Sequence[Job]) -> list[Job]:
-        """The jobs that the store cannot serve. Of those with one key, only the longest."""
-        longest: dict[str, Job] = {}
-        for job in sorted(jobs, key=lambda job: -job.length):
-            if job.key not in longest and not self.store.find(job):
-                longest[job.key] = job
-        return list(longest.values())
+    def _find_all(self, jobs: Sequence[Job]) -> list[Entry | None]:
+        return [self.store.find(job) for job in jobs]
 
-    def _serve(self, job: Job) -> Entry:
-        entry = self.store.find(job)
+    def _serve(self, job: Job, entry: Entry | None) -> Entry:
         if entry is None:
             raise CervixError(f"The result of {job} vanished from {self.store.folder}. Run this again.")
         self._check_unchanged(job)
@@ -150,6 +148,15 @@ class Engine:
             self.store.write(entry)
         self.store.checkpoint(job).unlink(missing_ok=True)
         self.computed += 1
+
+
+def _missing(jobs: Sequence[Job], entries: list[Entry | None]) -> list[Job]:
+    """The jobs that have no entry. Of those with one key, only the longest."""
+    unserved = [job for job, entry in zip(jobs, entries, strict=True) if entry is None]
+    longest: dict[str, Job] = {}
+    for job in sorted(unserved, key=lambda job: -job.length):
+        longest.setdefault(job.key, job)
+    return list(longest.values())
 
 
 @cache

@@ -102,16 +102,15 @@ class Store:
 
     def _serves(self, entry: Entry, job: Job) -> bool:
         """A job that builds on a run is served only by an entry that was built on that very training."""
-        is_former = entry.key != job.key
-        if is_former and not job.agrees_with(entry.table, entry.provenance):
+        if entry.has_format_1 and not job.agrees_with(entry.table, entry.provenance):
             return False
         if job.parent is None or entry.name in self.pinned:
             return True
         parent = self.find(job.parent)
         if parent is None:
             return False
-        if is_former:  # format 1 held one training of a run, and did not name it
-            return parent.key != job.parent.key
+        if entry.has_format_1:  # which held one training of a run, and did not name it
+            return parent.has_format_1
         return entry.provenance["built_on"] == parent.fingerprint
 
     # ---- local files

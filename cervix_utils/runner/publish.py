@@ -44,7 +44,7 @@ def publish_results(sources: list[Path], out: Path) -> None:
     files.write_json(index_path(), dict(sorted((index | new_records).items())))
     for name in _entry_names(index) - _entry_names(index | new_records) - set(kept_entries()):
         unused = results.read(name)
-        if unused and not _is_from_a_gpu(unused):  # few can make those again, so they stay for `store merge`
+        if unused and not unused.is_from_a_gpu:  # few can make those again, so they stay for `store merge`
             results.path(name).unlink()
 
 
@@ -66,10 +66,6 @@ def _size(record: Record) -> tuple[int, int]:
 
 def _entry_names(records: dict[str, Record]) -> set[str]:
     return {name for record in records.values() for name in record["entries"]}
-
-
-def _is_from_a_gpu(entry: Entry) -> bool:
-    return not entry.provenance.get("device", "CPU").endswith("CPU")
 
 
 def _changed_entries(

@@ -5,7 +5,7 @@ network has two such layers and averages their logits; its features are both inp
 """
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -193,7 +193,7 @@ def apply_head(network: nn.Module, features: Tensor) -> Tensor:
     return torch.stack(logits).mean(dim=0)
 
 
-def _head_layers(network: Any) -> list[nn.Linear | nn.Conv2d]:
+def _head_layers(network: Any) -> Sequence[nn.Linear | nn.Conv2d]:
     """The layers that give logits. What a library calls the classifier may hold hidden layers too."""
     if not hasattr(network, "get_classifier"):  # it is not timm's
         return [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1:]

@@ -66,10 +66,10 @@ class Result:
         seconds = self.notes.get("seconds", provenance["seconds"])
         if isinstance(self.job, Run):  # up to its own last epoch, even if it was read off a longer run
             seconds = seconds[: self.job.length][-1]
-        if "share" in provenance:
+        if not self.entry.has_format_1:
             return seconds * provenance["share"]
         # Store format 1 gave each job one core, and did not record how many shared a GPU.
-        return seconds if provenance["device"].endswith("CPU") else np.nan
+        return np.nan if self.entry.is_from_a_gpu else seconds
 
     @cached_property
     def cells(self) -> np.ndarray:
