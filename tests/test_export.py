@@ -105,6 +105,7 @@ def test_the_nucleus_of_real_cells_is_found_at_the_same_place(real_data, name):
 
 def test_an_ensemble_agrees_with_predict_and_the_docs_run_it(model, images, tmp_path, monkeypatch, capfd):
     file = export(model, tmp_path / "model.onnx")
+    assert "expects images at the magnification of the training cells" in capfd.readouterr().err
     assert list(tmp_path.iterdir()) == [file]
     assert str(PROJECT).encode() not in file.read_bytes()
     assert_agrees(file, model, images)
@@ -121,13 +122,14 @@ def test_an_ensemble_agrees_with_predict_and_the_docs_run_it(model, images, tmp_
     assert len(code.splitlines()) == 5 and not warnings
 
 
-def test_paper_b_exports_with_its_svm(home, toy_training, images, tmp_path):
+def test_paper_b_exports_with_its_svm(home, toy_training, images, tmp_path, capsys):
     folder = trained(home, "paper_b")
     (file := tmp_path / "model.onnx").write_text("an earlier file")
     assert_agrees(export(folder, file, overwrite=True), folder, images)
+    assert "reads any magnification" in capsys.readouterr().err
 
 
-def test_merged_classes_a_threshold_and_another_pixel_size(model, images, tmp_path):
+def test_merged_classes_a_threshold_and_another_pixel_size(model, images, tmp_path, capsys):
     def change(settings):
         settings["members"] = {"grey": settings["members"]["grey"]}
         settings["classes"], settings["outputs"] = ["läsion", "normal"], [0, 1, 0]
@@ -138,6 +140,7 @@ def test_merged_classes_a_threshold_and_another_pixel_size(model, images, tmp_pa
     folder = edited(model, tmp_path / "merged", change)
     pixel_size = 1.2 * read_json(folder / "model.json")["pixel_size"]["micrometres"]
     file = export(folder, tmp_path / "model.onnx", pixel_size=pixel_size)
+    assert f"expects images of {pixel_size:.3g} µm a pixel" in capsys.readouterr().err
     assert_agrees(file, folder, images, pixel_size)
     stated = metadata(onnxruntime.InferenceSession(file))
     assert stated["classes"] == ["läsion", "normal"]

@@ -5,16 +5,25 @@ from typing import Annotated
 
 import typer
 
-from cervix_utils.cli.options import CellSize, ClassLevel, Device, Labels, Merge, set_variables
+from cervix_utils.cli.options import (
+    CellSize,
+    ClassLevel,
+    Device,
+    IgnoreStatedSize,
+    Labels,
+    Merge,
+    MinConfidence,
+    PixelSize,
+    SavedModel,
+    set_variables,
+)
 
 
 def describe_data(
     path: Annotated[Path, typer.Argument(help="A folder, or a zip or 7z archive.")],
     labels: Labels = None,
     class_level: ClassLevel = None,
-    pixel_size: Annotated[
-        float | None, typer.Option(help="Micrometres a pixel. Default: what each file states.")
-    ] = None,
+    pixel_size: PixelSize = None,
     cell_size: CellSize = None,
     merge: Merge = None,
     as_json: Annotated[
@@ -35,7 +44,7 @@ def describe_data(
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A folder made by `cervix train`, or ready.")],
+    model: SavedModel,
     paths: Annotated[list[Path], typer.Argument(help="Images, folders, and zip or 7z archives.")],
     marks: Annotated[
         Path | None,
@@ -49,15 +58,9 @@ def predict(
         Path | None,
         typer.Option(help="A folder for Grad-CAM overlays, fields with their answers, and a page."),
     ] = None,
-    pixel_size: Annotated[
-        float | None, typer.Option(help="Micrometres a pixel. Default: what each file states.")
-    ] = None,
-    ignore_stated_size: Annotated[
-        bool, typer.Option("--ignore-stated-size", help="Disregard the pixel sizes that the files state.")
-    ] = False,
-    min_confidence: Annotated[
-        float | None, typer.Option(help="Refer answers that are less sure than this. Default: 0.8.")
-    ] = None,
+    pixel_size: PixelSize = None,
+    ignore_stated_size: IgnoreStatedSize = False,
+    min_confidence: MinConfidence = None,
     overwrite: Annotated[
         bool,
         typer.Option("--overwrite", help="Replace earlier pictures and GeoJSON, or a --csv that was edited."),

@@ -6,13 +6,21 @@ from typing import Annotated
 
 import typer
 
-from cervix_utils.cli.options import CellSize, ClassLevel, Device, Labels, Merge, Workers, resumable
+from cervix_utils.cli.options import (
+    CellSize,
+    ClassLevel,
+    Data,
+    Device,
+    Labels,
+    Merge,
+    SavedModel,
+    Workers,
+    resumable,
+)
 
 
 def train(
-    data: Annotated[
-        Path, typer.Option(help="A public set, a folder for each class, or the images of --labels.")
-    ],
+    data: Data,
     out: Annotated[Path, typer.Option(help="The model's folder.")],
     labels: Labels = None,
     recipe: Annotated[
@@ -73,7 +81,7 @@ def train(
 
 
 def export(
-    model: Annotated[str, typer.Argument(help="A folder made by `cervix train`, or ready.")],
+    model: SavedModel,
     onnx: Annotated[Path, typer.Option(help="The file to write.")],
     pixel_size: Annotated[
         float | None,
@@ -84,4 +92,4 @@ def export(
     """Write a model as one ONNX file, which runs without PyTorch."""
     from cervix_utils.deploy import onnx_export
 
-    print(f"Wrote {onnx_export.export(model, onnx, pixel_size=pixel_size, overwrite=overwrite)}")
+    onnx_export.export(model, onnx, pixel_size=pixel_size, overwrite=overwrite, summary_to=sys.stdout)

@@ -12,12 +12,21 @@ import typer
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Worker processes, of one core each. Default: what fits.")
 ]
+SavedModel = Annotated[str, typer.Argument(help="A folder made by `cervix train`, or ready.")]
+Data = Annotated[Path, typer.Option(help="A public set, a folder for each class, or the images of --labels.")]
 Labels = Annotated[
     Path | None,
     typer.Option(
         help="A CSV file or workbook with the columns file, label and perhaps group. For whole fields, "
         "with x and y too; or QuPath's GeoJSON, as a file or a folder."
     ),
+]
+PixelSize = Annotated[float | None, typer.Option(help="Micrometres a pixel. Default: as stated or known.")]
+IgnoreStatedSize = Annotated[
+    bool, typer.Option("--ignore-stated-size", help="Disregard the pixel sizes that the files state.")
+]
+MinConfidence = Annotated[
+    float | None, typer.Option(help="Refer answers that are less sure than this. Default: 0.8.")
 ]
 CellSize = Annotated[
     float | None,

@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from cervix_utils.cli.options import ClassLevel, Device, Labels, Merge
+from cervix_utils.cli.options import (
+    ClassLevel,
+    Data,
+    Device,
+    IgnoreStatedSize,
+    Labels,
+    Merge,
+    MinConfidence,
+    PixelSize,
+    SavedModel,
+)
 from cervix_utils.errors import CervixError
 
 Test = Annotated[str | None, typer.Argument(help="Such as herlev-batch. Without one, the tests are listed.")]
@@ -14,29 +24,21 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files of t
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A folder made by `cervix train`, or ready.")],
-    data: Annotated[
-        Path, typer.Option(help="A public set, a folder for each class, or the images of --labels.")
-    ],
+    model: SavedModel,
+    data: Data,
     out: Annotated[
         Path | None, typer.Option(help="A folder for report.html, scores.json and predictions.csv.")
     ] = None,
     labels: Labels = None,
     merge: Merge = None,
     class_level: ClassLevel = None,
-    pixel_size: Annotated[
-        float | None, typer.Option(help="Micrometres a pixel of these images. Default: as stated or known.")
-    ] = None,
+    pixel_size: PixelSize = None,
     cell_size: Annotated[
         float | None,
         typer.Option(help="Micrometres across the square around each mark. Default: the model's."),
     ] = None,
-    ignore_stated_size: Annotated[
-        bool, typer.Option("--ignore-stated-size", help="Disregard the pixel size that the files state.")
-    ] = False,
-    min_confidence: Annotated[
-        float | None, typer.Option(help="Refer answers that are less sure than this. Default: 0.8.")
-    ] = None,
+    ignore_stated_size: IgnoreStatedSize = False,
+    min_confidence: MinConfidence = None,
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:

@@ -1,9 +1,11 @@
 """`cervix export`: a model as one ONNX file, which runs without PyTorch. docs/export.md describes it."""
 
 import json
+import sys
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -18,7 +20,12 @@ MAX_BYTES = 2 * 10**9  # of weights: one ONNX file ends a little above this
 
 
 def export(
-    model: Path | str, onnx: Path | str, *, pixel_size: float | None = None, overwrite: bool = False
+    model: Path | str,
+    onnx: Path | str,
+    *,
+    pixel_size: float | None = None,
+    overwrite: bool = False,
+    summary_to: TextIO | None = None,
 ) -> Path:
     """Write a model as one ONNX file, with its preparation of images, its views and its calibration inside.
 
@@ -36,6 +43,8 @@ def export(
         Of the images that the file is to read, in micrometres. By default, the training cells'.
     overwrite : bool
         Whether to replace a file that exists.
+    summary_to : text stream, optional
+        Where to print which images the file expects. By default standard error.
 
     Returns
     -------
@@ -57,7 +66,18 @@ def export(
         draft.touch()  # a folder that cannot be written shows now, and not after the work
         draft.write_bytes(_translate(opened, pixel_size))
         _check_free(file, overwrite)  # another command may have got there first
+    print(f"Wrote {file}", _expected_images(opened, pixel_size), sep="\n", file=summary_to or sys.stderr)
     return file
+
+
+def _expected_images(model: Model, given_pixel_size: float | None) -> str:
+    """The file cannot see an image's pixel size, so whoever gets it has to be told."""
+    if not any(recipe.window for recipe in model.view_recipes):
+        return "It stretches each crop to a square, and so reads any magnification."
+    if model.scale.source == "assumed":
+        return "It expects images at the magnification of the training cells, whose pixel size is not known."
+    pixel_size = given_pixel_size or model.scale.micrometres
+    return f"It expects images of {pixel_size:.3g} µm a pixel. For others, export again with --pixel-size."
 
 
 def _check_free(file: Path, overwrite: bool) -> None:
