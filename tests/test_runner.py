@@ -174,6 +174,13 @@ def test_the_template_runs_only_when_asked_for_and_is_never_published(source):
         command.run("cpu", "13", may_fall_back=False, publish=True)
 
 
+def test_the_template_alone_leads_to_its_own_page(source, monkeypatch, capsys):
+    write(source.with_name("13_your_turn.py"))
+    monkeypatch.setattr(command, "execute", lambda *_: None)
+    command.run("smoke", "13", may_fall_back=False, publish=False)
+    assert capsys.readouterr().out.strip().endswith("13_your_turn.html")
+
+
 def test_a_rebuild_names_and_leaves_out_a_notebook_with_no_published_results(source, monkeypatch, capsys):
     write(source.with_name("14_mine.py"))
     executed = []

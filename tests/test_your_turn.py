@@ -178,6 +178,17 @@ def test_a_folder_an_archive_and_a_labels_file_give_the_same_cells(study, tmp_pa
     assert not study.provenance().synthetic
 
 
+def test_marks_need_a_pixel_size_and_are_told_its_name_in_a_notebook(study, tmp_path):
+    rows = []
+    for number, file in enumerate(sorted(tmp_path.glob("cells/*/*"))[::6]):
+        rows += [(file.relative_to(tmp_path), x, 10, file.parent.name, number % 2) for x in (10, 20)]
+    marks = tmp_path / "marks.csv"
+    pd.DataFrame(rows, columns=["file", "x", "y", "label", "patient"]).to_csv(marks, index=False)
+    with pytest.raises(CervixError, match="takes `pixel_size` for --pixel-size"):
+        study.cells(marks)
+    assert study.cells(marks, pixel_size=1).image(0).shape == (40, 40, 3)
+
+
 @pytest.mark.parametrize("name", ["herlv", ""])
 def test_an_unknown_name_is_told_the_known_ones(study, name):
     with pytest.raises(CervixError, match=r"neither a public set \(herlev, .*\) nor a file"):

@@ -15,6 +15,8 @@ from cervix_utils.data.images import NUCLEUS, checksum, square
 from cervix_utils.errors import CervixError
 from cervix_utils.files import digest
 
+OWN_TITLE = "your cells"  # that of all but the public sets
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -95,6 +97,8 @@ class Cells:
 
     def __repr__(self) -> str:
         note_on_format = {"JPEG": ", JPEG copy", "generated": ", synthetic"}
+        if self.dataset.title == OWN_TITLE:
+            del note_on_format["JPEG"]  # a user's files are the originals
         notes = "".join(note_on_format.get(name, "") for name in self.manifest["format"].unique())
         return f"{self.dataset.title} ({len(self):,} cells{notes})"
 

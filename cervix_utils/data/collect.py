@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cervix_utils.data.cells import Cell, Cells
+from cervix_utils.data.cells import OWN_TITLE, Cell, Cells
 from cervix_utils.data.datasets import Dataset
 from cervix_utils.data.datasets.base import CELL
 from cervix_utils.data.fields import CELL_SIZE, check_cell_size, side_in_pixels
@@ -154,7 +154,7 @@ def read_own(
     groups, grouped = link([cell.source for cell in cells], families, notes)
 
     classes = len(set(answers))
-    title = public.title if public else "your cells"
+    title = public.title if public else OWN_TITLE
     tasks = {len(own): own, classes: answers}
     folders = {label: label for label in own}
     dataset = Dataset("own", title, folders, tasks, "group", scale, centred=bool(cell_size))

@@ -9,7 +9,7 @@ import nbformat
 import pandas as pd
 
 from cervix_utils.reporting import papers, rule, tables
-from cervix_utils.reporting.records import executed_path, is_scorecard, is_template, read_records
+from cervix_utils.reporting.records import executed_path, is_scorecard, is_template, page_link, read_records
 
 VERDICTS_WORST_FIRST = (
     rule.NOT_REPRODUCED,
@@ -36,7 +36,7 @@ class Page:
 
     @property
     def path(self) -> str:
-        return f"pages/{self.name}.html"
+        return page_link(self.name)
 
     @property
     def title(self) -> str:

@@ -21,6 +21,11 @@ def executed_path(out: Path, notebook: str) -> Path:
     return out / "notebooks" / f"{notebook}.ipynb"
 
 
+def page_link(notebook: str) -> str:
+    """Where a notebook's page lies in an output folder."""
+    return f"pages/{notebook}.html"
+
+
 def record_path(out: Path, notebook: str) -> Path:
     """Where a notebook leaves its record in an output folder."""
     return out / ".records" / f"{notebook}.json"

@@ -18,7 +18,7 @@ from cervix_utils.data.finding import cell_images
 from cervix_utils.data.survey import survey
 from cervix_utils.errors import CervixError, Unavailable, name_some
 from cervix_utils.profiles import PUBLISHED, Profile, profile_named
-from cervix_utils.reporting.records import is_template, published_index
+from cervix_utils.reporting.records import is_template, page_link, published_index
 from cervix_utils.reporting.report import write_report
 from cervix_utils.runner.execute import execute
 from cervix_utils.runner.notebooks import notebooks, publish_findings, unsynced_edits
@@ -73,6 +73,8 @@ def run(name: str | None, only: str | None, may_fall_back: bool, publish: bool) 
     print(f"{notice}\nWriting to {out}".strip(), flush=True)
     execute(sources, name, out)
     report = write_report(out, notice)
+    if templates and len(templates) == len(sources):  # the entry page is about the papers
+        report = out / page_link(templates[0])
     if publish:
         _publish(sources, name, out)
     minutes = (time.monotonic() - began) / 60
