@@ -85,6 +85,9 @@ def test_classes_are_matched_by_a_public_task_or_by_merge(model, tmp_path):
     of_herlev = new_cells(tmp_path / "herlev", {name: name.upper() for name in FINE})
     by_task = evaluate(model, of_herlev, pixel_size=PIXEL_SIZE)
     assert [rates["cells"] for rates in by_task["by_class"].values()] == [8, 16]
+    in_crics_words = {NORMAL: "Negative for intraepithelial lesion", MILD: "ASC-US", SEVERE: "SCC"}
+    of_cric = evaluate(model, new_cells(tmp_path / "third", in_crics_words), pixel_size=PIXEL_SIZE)
+    assert of_cric["confusion"] == by_task["confusion"]
 
     own = new_cells(tmp_path, {NORMAL: "healthy", MILD: "lsil", SEVERE: "cancer"})
     with pytest.raises(CervixError, match=r"has no class cancer, healthy.*--merge"):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from cervix_utils.data.cells import Cells
-from cervix_utils.data.datasets.cric import CRIC, NEGATIVE, official_marks
+from cervix_utils.data.datasets.cric import CRIC, official_marks
 from cervix_utils.data.matching import ImageFinder
 from cervix_utils.data.sources import File
 from cervix_utils.data.spelling import plain_label, plain_number
@@ -30,14 +30,6 @@ def official_names(cells: Cells) -> pd.DataFrame:
     )
 
 
-def original_spellings(cells: Cells) -> dict[str, str]:
-    """A data set's own classes, under the `plain_label` of each name that they go by."""
-    spellings = {label: label for label in cells.dataset.classes} | cells.dataset.folders
-    if cells.dataset is CRIC:
-        spellings[NEGATIVE] = CRIC.classes[0]
-    return {plain_label(spelling): label for spelling, label in spellings.items()}
-
-
 class CellFinder:
     """Finds the cells that a row names, as a labels file's rows find their images.
 
@@ -50,7 +42,7 @@ class CellFinder:
     """
 
     def __init__(self, cells: Cells, test: str) -> None:
-        self.classes = original_spellings(cells)
+        self.classes = cells.dataset.spellings
         names = official_names(cells)
         self.is_marked = "image" in names
         root = Path(test)

@@ -37,10 +37,10 @@ def match_classes(collection: Collection, model: Model, is_merged: bool) -> dict
 def _by_public_task(classes: tuple[str, ...], answers: dict[str, int]) -> dict[str, int]:
     """The answer for each class, if all are of a public set that has a task with the answers' names."""
     for dataset in DATASETS.values():
-        originals = list(map(plain_label, dataset.classes))
-        if not set(map(plain_label, classes)) <= set(originals):
+        if not set(map(plain_label, classes)) <= set(dataset.spellings):
             continue
         for task in dataset.tasks.values():
             if set(map(plain_label, task)) == set(answers):
-                return {own: answers[plain_label(name)] for own, name in zip(originals, task, strict=True)}
+                merged = dict(zip(dataset.classes, map(plain_label, task), strict=True))
+                return {spelling: answers[merged[own]] for spelling, own in dataset.spellings.items()}
     return {}

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+import pandas as pd
+
 from cervix_utils.errors import CervixError
 from cervix_utils.files import atomic, cache_folder, digest, sha256_of
 
@@ -26,8 +28,7 @@ def to_screen() -> Iterator[WriteRow]:
 @contextmanager
 def to_file(path: Path, overwrite: bool) -> Iterator[WriteRow]:
     """The file is replaced at the end, and unasked only if it is still as `predict` last wrote it."""
-    if path.exists() and not path.is_file():
-        raise CervixError(f"--csv {path} is not an ordinary file. Leave --csv out to print the rows.")
+    check_ordinary(path)
     if not overwrite:
         _check_replaceable(path)
     with atomic(path.resolve()) as draft:
@@ -38,6 +39,17 @@ def to_file(path: Path, overwrite: bool) -> Iterator[WriteRow]:
         checksum = sha256_of(draft)
     with suppress(OSError), atomic(_receipt(path)) as receipt:  # without one, the next command has to ask
         receipt.write_text(checksum, "ascii")
+
+
+def table_text(table: pd.DataFrame) -> str:
+    """A whole table, in the form in which `predict` writes its rows."""
+    return table.map(as_text).to_csv(index=False, lineterminator="\r\n")
+
+
+def check_ordinary(path: Path) -> None:
+    """Refuse a --csv that is a folder or a device."""
+    if path.exists() and not path.is_file():
+        raise CervixError(f"--csv {path} is not an ordinary file. Leave --csv out to print the rows.")
 
 
 def _check_replaceable(path: Path) -> None:
@@ -61,12 +73,12 @@ def _row_writer(file: TextIO) -> WriteRow:
     writer = csv.writer(file)
 
     def write_row(values: Iterable[Any]) -> None:
-        writer.writerow(map(_as_text, values))
+        writer.writerow(map(as_text, values))
 
     return write_row
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. Behind an apostrophe, it stays text."""
     if not isinstance(value, str) or re.fullmatch(r"[+-]\d*", value):
         return value

@@ -16,7 +16,7 @@ from cervix_utils.data.images import Decoded
 from cervix_utils.deploy import out_folder
 from cervix_utils.deploy.answers import Answerer, Options
 from cervix_utils.deploy.class_matching import match_classes
-from cervix_utils.deploy.csv_output import _as_text
+from cervix_utils.deploy.csv_output import table_text
 from cervix_utils.deploy.device import on_device
 from cervix_utils.deploy.model import Model
 from cervix_utils.deploy.model_page import score_page
@@ -244,4 +244,4 @@ def _as_csv(cells: pd.DataFrame, answers: pd.DataFrame, names: list[str]) -> str
     table = answers[["file"]].assign(label=[names[label] for label in cells["label"]])
     table = table.join(cells[["original_class", "group", "left_out"]])
     table = table.join(answers.drop(columns="file"))
-    return table.map(_as_text).to_csv(index=False, lineterminator="\r\n")
+    return table_text(table)

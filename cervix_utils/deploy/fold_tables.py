@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from cervix_utils.deploy.cell_names import official_names
+from cervix_utils.deploy.csv_output import check_ordinary
 from cervix_utils.deploy.published import NEVER_HELD_OUT, published_test, published_tests
 from cervix_utils.errors import CervixError
 from cervix_utils.files import atomic
@@ -69,8 +70,7 @@ def _cells_of(name: str) -> pd.DataFrame:
 
 def _write(table: pd.DataFrame, path: Path, overwrite: bool) -> None:
     content = table.to_csv(index=False, lineterminator="\n").encode()
-    if path.exists() and not path.is_file():
-        raise CervixError(f"--csv {path} is not an ordinary file. Leave --csv out to print the rows.")
+    check_ordinary(path)
     if not overwrite and path.exists() and path.read_bytes() not in (b"", content):
         raise CervixError(f"{path} holds something else. Choose another --csv, or add --overwrite.")
     with atomic(path.resolve()) as draft:

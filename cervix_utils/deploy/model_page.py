@@ -81,6 +81,7 @@ def report_page(
         min_confidence=MIN_CONFIDENCE,
         training=settings["training"],
         method=method,
+        are_marked=bool(collection.cell_size),
         sheet=[_with_crops(rows.head(SHEET), cells) for _, rows in shuffled.groupby("label")],
         left_out=_with_crops(no_cells.head(2 * SHEET), cells),
         left_out_names=[f"{row.name}: {row.kind}" for row in no_cells.itertuples()],

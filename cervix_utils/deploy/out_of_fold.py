@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cervix_utils.deploy.csv_output import _as_text
+from cervix_utils.deploy.csv_output import as_text, table_text
 
 if TYPE_CHECKING:  # predicting should not wait for the libraries that read labels
     from cervix_utils.data.collect import Collection
@@ -27,7 +27,7 @@ def as_csv(collection: "Collection", outcomes: pd.DataFrame) -> str:
     table["reason"] = outcomes["reason"]
     for label, name in names.items():
         table[f"p_{name}"] = outcomes[f"p_{label}"]
-    return table.round(5).map(_as_text).to_csv(index=False, lineterminator="\r\n")
+    return table_text(table.round(5))
 
 
 def read(path: Path) -> pd.DataFrame:
@@ -38,6 +38,6 @@ def read(path: Path) -> pd.DataFrame:
 
 def _as_written(value: object) -> object:
     """Without the apostrophe that keeps a spreadsheet from running it."""
-    if isinstance(value, str) and value and _as_text(value[1:]) == value:
+    if isinstance(value, str) and value and as_text(value[1:]) == value:
         return value[1:]
     return value

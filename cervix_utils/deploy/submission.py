@@ -10,7 +10,7 @@ import pandas as pd
 from cervix_utils.data import columns
 from cervix_utils.data.spelling import plain, plain_label, plain_number
 from cervix_utils.data.tables import Table, read_tables
-from cervix_utils.deploy.cell_names import CellFinder, official_names, original_spellings
+from cervix_utils.deploy.cell_names import CellFinder, official_names
 from cervix_utils.deploy.probabilities import as_number, read_probabilities
 from cervix_utils.deploy.published import NEVER_HELD_OUT, PublishedTest
 from cervix_utils.deploy.scoring import NO_ANSWER
@@ -103,7 +103,7 @@ def _class_spellings(test: PublishedTest) -> dict[str, int]:
         if task >= test.classes:
             names = map(plain_label, test.cells.class_names(task))
             labels |= dict(zip(names, test.cells.merging(task, test.classes), strict=True))
-    for spelling, original in original_spellings(test.cells).items():
+    for spelling, original in test.cells.dataset.spellings.items():
         labels.setdefault(spelling, labels[plain_label(original)])
     return labels
 

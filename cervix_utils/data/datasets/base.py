@@ -12,6 +12,7 @@ import pandas as pd
 from cervix_utils.data.images import ENDINGS
 from cervix_utils.data.reading import CellFile
 from cervix_utils.data.sources import File
+from cervix_utils.data.spelling import plain_label
 from cervix_utils.errors import CervixError
 
 OFFICIAL_LISTS = Path(__file__).parents[1] / "official"
@@ -90,6 +91,12 @@ class Dataset:
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(self.folders.values())
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        """The original classes, under the `plain_label` of each name that they go by."""
+        names = {label: label for label in self.classes} | self.folders
+        return {plain_label(name): label for name, label in names.items()}
 
     def task(self, classes: int) -> tuple[str, ...]:
         """What the task with this many classes calls each original class."""

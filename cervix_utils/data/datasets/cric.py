@@ -17,6 +17,7 @@ from cervix_utils.data.fields import Mark, side_in_pixels
 from cervix_utils.data.images import ENDINGS
 from cervix_utils.data.reading import CellFile
 from cervix_utils.data.sources import File, read_files
+from cervix_utils.data.spelling import plain_label
 from cervix_utils.errors import CervixError, name_some
 
 CLASSES = ("NILM", "ASC-US", "LSIL", "ASC-H", "HSIL", "SCC")  # of the Bethesda system
@@ -51,6 +52,10 @@ class Cric(Dataset):
 
     A copy may have any of the fields, but it has each with all its cells.
     """
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        return super().spellings | {plain_label(NEGATIVE): "NILM"}
 
     def recognise(self, file: File) -> Match | None:
         if TABLE_NAME.fullmatch(file.name):
