@@ -91,6 +91,7 @@ def test_a_key_covers_every_field_of_every_other_job(cells):
             "deleted": [(0.1,)],
             "blob_width": [0.3],
             "mean_map_size": [8],
+            "small_maps": [True],
         },
         Rescore(run, 1): {"views": [2], "magnification": [2], "known": [True]},
         Transfer(run, cells): {"target": [other_cells], "shift": [Shift(blur=1), Shift(outline=9)]},
