@@ -8,10 +8,10 @@ import onnxruntime
 from common import cells_in, options, report, seconds
 
 from cervix_utils.data.cells import Cells
+from cervix_utils.deploy.exporting.onnx_export import export
+from cervix_utils.deploy.exporting.onnx_pictures import picture_graph
 from cervix_utils.deploy.member import BATCH
 from cervix_utils.deploy.model import Model
-from cervix_utils.deploy.onnx_export import export
-from cervix_utils.deploy.onnx_pictures import picture_graph
 from cervix_utils.profiles import CPU
 from cervix_utils.training.recipes import Recipe
 

@@ -50,9 +50,9 @@ _NAMES = {
     "deploy.training": ["train"],
     "deploy.prediction": ["predict"],
     "deploy.evaluation": ["evaluate"],
-    "deploy.fold_tables": ["folds"],
-    "deploy.comparison": ["compare"],
-    "deploy.onnx_export": ["export"],
+    "deploy.comparing.fold_tables": ["folds"],
+    "deploy.comparing.comparison": ["compare"],
+    "deploy.exporting.onnx_export": ["export"],
 }
 # The modules that are public as a whole.
 _MODULES = {

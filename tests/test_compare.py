@@ -15,10 +15,11 @@ from cervix_utils import files
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.datasets.cric import CRIC, NEGATIVE, official_marks
 from cervix_utils.data.splits import Split
-from cervix_utils.deploy import comparison, fold_tables, published
-from cervix_utils.deploy.comparison import compare
-from cervix_utils.deploy.fold_tables import folds
-from cervix_utils.deploy.submission import read_submission
+from cervix_utils.deploy import published
+from cervix_utils.deploy.comparing import comparison, fold_tables
+from cervix_utils.deploy.comparing.comparison import compare
+from cervix_utils.deploy.comparing.fold_tables import folds
+from cervix_utils.deploy.comparing.submission import read_submission
 from cervix_utils.engine.entries import Entry
 from cervix_utils.engine.store import Store
 from cervix_utils.errors import CervixError

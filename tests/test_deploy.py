@@ -214,7 +214,7 @@ def test_a_broken_file_gets_a_row_and_names_stay_text(home, model, tmp_path, mon
 
 
 def test_overlays_are_browsed_least_sure_first(home, each_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("cervix_utils.deploy.explain.PER_PAGE", 40)
+    monkeypatch.setattr("cervix_utils.deploy.writing.explain.PER_PAGE", 40)
     table = predict(each_model, home / "new/NA", explain=tmp_path)
     pages = "".join((tmp_path / name).read_text("utf-8") for name in ("index.html", "page-2.html"))
     order = [int(number) - 1 for number in re.findall(r'src="overlay-(\d+)', pages)]

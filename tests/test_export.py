@@ -21,9 +21,10 @@ from toy_models import home, model, toy_training, trained  # noqa: F401
 from cervix_utils.data.download import load
 from cervix_utils.data.synthetic import draw_cells
 from cervix_utils.data.windows import Window
-from cervix_utils.deploy import onnx_export, onnx_graph, predict
-from cervix_utils.deploy.onnx_export import export
-from cervix_utils.deploy.onnx_pictures import picture_graph
+from cervix_utils.deploy import predict
+from cervix_utils.deploy.exporting import onnx_export, onnx_graph
+from cervix_utils.deploy.exporting.onnx_export import export
+from cervix_utils.deploy.exporting.onnx_pictures import picture_graph
 from cervix_utils.errors import CervixError
 from cervix_utils.files import PROJECT, read_json, write_json
 from cervix_utils.profiles import CPU

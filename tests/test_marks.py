@@ -26,7 +26,7 @@ from cervix_utils.data.merging import merged_classes
 from cervix_utils.data.sources import each_file
 from cervix_utils.data.tables import Table
 from cervix_utils.deploy import marked_fields, predict, train
-from cervix_utils.deploy.colours import class_colours
+from cervix_utils.deploy.writing.colours import class_colours
 from cervix_utils.errors import CervixError
 
 PIXEL = 1.0  # so that a cell's square has a side of 40

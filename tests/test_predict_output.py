@@ -11,7 +11,8 @@ import pytest
 from toy_models import home, model, toy_training  # noqa: F401
 
 from cervix_utils.cli import main
-from cervix_utils.deploy import csv_output, predict
+from cervix_utils.deploy import predict
+from cervix_utils.deploy.writing import csv_output
 from cervix_utils.errors import CervixError
 
 EDITS = {

@@ -90,6 +90,6 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Write a model as one ONNX file, which runs without PyTorch."""
-    from cervix_utils.deploy import onnx_export
+    from cervix_utils.deploy.exporting import onnx_export
 
     onnx_export.export(model, onnx, pixel_size=pixel_size, overwrite=overwrite, summary_to=sys.stdout)

@@ -68,7 +68,7 @@ def folds(
     overwrite: Overwrite = False,
 ) -> None:
     """Give the cells and folds of a published test, to train your own method on."""
-    from cervix_utils.deploy import fold_tables
+    from cervix_utils.deploy.comparing import fold_tables
 
     if test is None and csv:
         raise CervixError("Name the test to write. `cervix folds` lists them.")
@@ -103,6 +103,6 @@ def compare(
         return
     if predictions is None:
         raise CervixError("Give a test and your table, as in `cervix compare herlev-batch predictions.csv`.")
-    from cervix_utils.deploy import comparison
+    from cervix_utils.deploy.comparing import comparison
 
     comparison.compare(test, predictions, out, name=name, overwrite=overwrite, summary_to=sys.stdout)

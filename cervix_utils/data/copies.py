@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from cervix_utils.data.images import checksum
 from cervix_utils.data.texture import Texture, correlations, signatures, textures
 
-# The least correlation of the edges, of the grain, and of both summed. docs/files.md gives the error rates.
+# The least correlation of the edges, of the grain, and of both summed. docs/copies.md gives the error rates.
 PROBABLE = (0.6, 0.3, 1.25)
 CERTAIN = (0.9, 0.35, 1.28)
 NEIGHBOURS = 6  # with which each texture is compared

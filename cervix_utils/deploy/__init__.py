@@ -4,13 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cervix_utils.deploy.comparison import compare
+    from cervix_utils.deploy.comparing.comparison import compare
     from cervix_utils.deploy.evaluation import evaluate
     from cervix_utils.deploy.prediction import predict
     from cervix_utils.deploy.training import train
 
 __all__ = ["compare", "evaluate", "predict", "train"]
-_MODULES = {"compare": "comparison", "evaluate": "evaluation", "predict": "prediction", "train": "training"}
+_MODULES = {
+    "compare": "comparing.comparison",
+    "evaluate": "evaluation",
+    "predict": "prediction",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

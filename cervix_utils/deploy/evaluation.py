@@ -13,18 +13,17 @@ from tqdm import tqdm
 from cervix_utils.data.collect import Collection, collect
 from cervix_utils.data.fields import side_in_pixels
 from cervix_utils.data.images import Decoded
-from cervix_utils.deploy import out_folder
 from cervix_utils.deploy.answers import Answerer, Options
 from cervix_utils.deploy.class_matching import match_classes
-from cervix_utils.deploy.csv_output import table_text
-from cervix_utils.deploy.device import on_device
 from cervix_utils.deploy.model import Model
-from cervix_utils.deploy.model_page import score_page
 from cervix_utils.deploy.overlap import trained_on
 from cervix_utils.deploy.referral import MIN_CONFIDENCE
 from cervix_utils.deploy.scoring import NO_ANSWER, score
 from cervix_utils.deploy.summary import accuracy_line, chance, estimate_text, score_lines
-from cervix_utils.engine.devices import default_device
+from cervix_utils.deploy.writing import out_folder
+from cervix_utils.deploy.writing.csv_output import table_text
+from cervix_utils.deploy.writing.model_page import score_page
+from cervix_utils.engine.devices import default_device, on_device
 from cervix_utils.errors import CervixError, name_some
 
 PREDICTIONS = "predictions.csv"
@@ -74,7 +73,7 @@ def evaluate(
     -------
     dict
         The scores in percent, and the names of the cells that were left out or got no answer.
-        docs/compare.md lists them.
+        docs/evaluate.md lists them.
 
     Examples
     --------

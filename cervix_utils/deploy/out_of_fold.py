@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cervix_utils.deploy.csv_output import as_text, table_text
+from cervix_utils.deploy.writing.csv_output import as_text, table_text
 
 if TYPE_CHECKING:  # predicting should not wait for the libraries that read labels
     from cervix_utils.data.collect import Collection

@@ -17,18 +17,17 @@ from cervix_utils.data.marks import Marks
 from cervix_utils.data.matching import ImageFinder
 from cervix_utils.data.sources import File, read_files
 from cervix_utils.data.spelling import printable
-from cervix_utils.deploy import csv_output
 from cervix_utils.deploy.answers import Answerer, Entry, Options, Row, batches, one_ahead
-from cervix_utils.deploy.device import on_device
-from cervix_utils.deploy.geojson_output import GeoJsonWriter
 from cervix_utils.deploy.marked_fields import Batch, marked_batches
 from cervix_utils.deploy.model import Model
 from cervix_utils.deploy.referral import MIN_CONFIDENCE
-from cervix_utils.engine.devices import default_device
+from cervix_utils.deploy.writing import csv_output
+from cervix_utils.deploy.writing.geojson_output import GeoJsonWriter
+from cervix_utils.engine.devices import default_device, on_device
 from cervix_utils.errors import CervixError, name_some
 
 if TYPE_CHECKING:
-    from cervix_utils.deploy.explain import Explainer
+    from cervix_utils.deploy.writing.explain import Explainer
 
 Place = Path | str
 
@@ -191,7 +190,7 @@ def _check_outputs(outputs: Outputs, marks: Path | None) -> None:
 def _explainer(model: Model, folder: Path | None) -> "Explainer | None":
     if folder is None:
         return None
-    from cervix_utils.deploy.explain import Explainer  # Grad-CAM's libraries are slow to import
+    from cervix_utils.deploy.writing.explain import Explainer  # Grad-CAM's libraries are slow to import
 
     return Explainer(model, folder)
 

@@ -30,7 +30,7 @@ def score(outcomes: pd.DataFrame, names: list[str], positive: int | None = None)
     Returns
     -------
     dict
-        The scores that docs/compare.md lists. One that no cell measures is None.
+        The scores that docs/models.md lists. One that no cell measures is None.
     """
     of_class = [outcomes[outcomes["label"] == label] for label in range(len(names))]
     recalls = [accuracy(rows) for rows in of_class]

@@ -15,16 +15,15 @@ from safetensors.numpy import load_file
 
 from cervix_utils.data.collect import Collection, collect
 from cervix_utils.deploy import advice, assessment, out_of_fold, scoring
-from cervix_utils.deploy.device import on_device
 from cervix_utils.deploy.folds import OwnSplit, checked_split
 from cervix_utils.deploy.heads import Float16Heads, Heads
 from cervix_utils.deploy.members import RECIPES, members_of, suited
 from cervix_utils.deploy.model import CHECKSUMS, REPORT, Contents, checksum_array, save
-from cervix_utils.deploy.model_page import report_page
 from cervix_utils.deploy.operating_point import as_share, in_words
 from cervix_utils.deploy.scale import check_pixel_size
 from cervix_utils.deploy.summary import screen_text
-from cervix_utils.engine.devices import accelerators, gpu_problems
+from cervix_utils.deploy.writing.model_page import report_page
+from cervix_utils.engine.devices import accelerators, gpu_problems, on_device
 from cervix_utils.engine.jobs import Job
 from cervix_utils.engine.scheduler import Engine, Retrained
 from cervix_utils.engine.store import Store

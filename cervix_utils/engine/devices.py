@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -54,6 +56,20 @@ def chosen_device() -> str:
             f"The device (--device or CERVIX_DEVICE) is cpu, cuda, cuda:N or mps, not {wanted!r}."
         )
     return wanted
+
+
+@contextmanager
+def on_device(device: str | None) -> Iterator[None]:
+    """Within the block, this process and the workers that it starts compute on `device`, if one is named."""
+    before = os.environ.get("CERVIX_DEVICE", "")
+    os.environ["CERVIX_DEVICE"] = device or before
+    try:
+        yield
+    finally:
+        if before:
+            os.environ["CERVIX_DEVICE"] = before
+        else:
+            del os.environ["CERVIX_DEVICE"]
 
 
 def default_device() -> str:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from cervix_utils.deploy.cell_names import official_names
-from cervix_utils.deploy.csv_output import check_ordinary
+from cervix_utils.deploy.comparing.cell_names import official_names
 from cervix_utils.deploy.published import NEVER_HELD_OUT, published_test, published_tests
+from cervix_utils.deploy.writing.csv_output import check_ordinary
 from cervix_utils.errors import CervixError
 from cervix_utils.files import atomic
 

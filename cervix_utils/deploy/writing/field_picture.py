@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from cervix_utils.deploy.colours import GREY, Colour, class_colours
+from cervix_utils.deploy.writing.colours import GREY, Colour, class_colours
 
 WIDTH = 1400  # pixels, as are the other lengths
 RING_RADIUS = 8.0  # but this one is in micrometres: a little more than a large nucleus

@@ -5,8 +5,8 @@ import onnx.compose
 import torch
 from torch import Tensor, nn
 
+from cervix_utils.deploy.exporting.onnx_pictures import OPSET, picture_graph
 from cervix_utils.deploy.model import Model, merge
-from cervix_utils.deploy.onnx_pictures import OPSET, picture_graph
 from cervix_utils.training.speedups import remove_speedups
 
 

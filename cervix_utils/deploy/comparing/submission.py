@@ -10,8 +10,8 @@ import pandas as pd
 from cervix_utils.data import columns
 from cervix_utils.data.spelling import plain, plain_label, plain_number
 from cervix_utils.data.tables import Table, read_tables
-from cervix_utils.deploy.cell_names import CellFinder, official_names
-from cervix_utils.deploy.probabilities import as_number, read_probabilities
+from cervix_utils.deploy.comparing.cell_names import CellFinder, official_names
+from cervix_utils.deploy.comparing.probabilities import as_number, read_probabilities
 from cervix_utils.deploy.published import NEVER_HELD_OUT, PublishedTest
 from cervix_utils.deploy.scoring import NO_ANSWER
 from cervix_utils.errors import CervixError, name_some

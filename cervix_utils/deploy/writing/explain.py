@@ -11,11 +11,11 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cervix_utils.data.finding import OVERLAY_NAME
-from cervix_utils.deploy.field_picture import draw_field
 from cervix_utils.deploy.marked_fields import Field
 from cervix_utils.deploy.member import Member
 from cervix_utils.deploy.model import Model, merge
-from cervix_utils.deploy.pages import render
+from cervix_utils.deploy.writing.field_picture import draw_field
+from cervix_utils.deploy.writing.pages import render
 from cervix_utils.experiments.gradcam import activation_maps
 
 SIDE, PER_PAGE = 224, 500

@@ -11,10 +11,10 @@ from PIL import Image
 
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.collect import Collection
-from cervix_utils.deploy.pages import render
 from cervix_utils.deploy.referral import MIN_CONFIDENCE
 from cervix_utils.deploy.scoring import NO_ANSWER, confidence_and_truth
 from cervix_utils.deploy.summary import chance, recall_titles
+from cervix_utils.deploy.writing.pages import render
 from cervix_utils.reporting.plots import BLUE, ORANGE
 from cervix_utils.stats.calibration import band_of_probability
 from cervix_utils.stats.statistics import accuracy

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TextIO
 
 import pandas as pd
 
-from cervix_utils.deploy import out_folder
+from cervix_utils.deploy.comparing.submission import read_submission
 from cervix_utils.deploy.published import PublishedTest, published_test
 from cervix_utils.deploy.scoring import NO_ANSWER, rounded, score
-from cervix_utils.deploy.submission import read_submission
 from cervix_utils.deploy.summary import accuracy_line, score_lines
+from cervix_utils.deploy.writing import out_folder
 from cervix_utils.errors import name_some
 from cervix_utils.reporting import latex
 from cervix_utils.reporting.tables import readable
@@ -203,7 +203,7 @@ def _as_latex(tables: list[ShownTable]) -> str:
 def _page(
     outcomes: pd.DataFrame, scores: dict[str, Any], test: PublishedTest, tables: list[ShownTable]
 ) -> str:
-    from cervix_utils.deploy.model_page import score_page  # its plotting libraries are slow to load
+    from cervix_utils.deploy.writing.model_page import score_page  # its plotting libraries are slow to load
 
     return score_page(
         "comparison",

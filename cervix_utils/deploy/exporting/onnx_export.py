@@ -109,7 +109,7 @@ def _translate(model: Model, given_pixel_size: float | None) -> bytes:
     import onnx
     import onnxruntime
 
-    from cervix_utils.deploy.onnx_graph import model_graph
+    from cervix_utils.deploy.exporting.onnx_graph import model_graph
 
     pixel_size = given_pixel_size or model.scale.micrometres
     images = [cell.pixels for cell in draw_cells("herlev", per_class=1)]

@@ -10,8 +10,8 @@ from cervix_utils.data.geojson import Json, MarkedCell
 from cervix_utils.data.marks import Marks
 from cervix_utils.data.sources import File
 from cervix_utils.deploy.answers import Answerer, Row
-from cervix_utils.deploy.colours import class_colours
 from cervix_utils.deploy.marked_fields import Field
+from cervix_utils.deploy.writing.colours import class_colours
 from cervix_utils.errors import CervixError
 from cervix_utils.files import atomic
 

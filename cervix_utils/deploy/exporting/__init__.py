@@ -1,0 +1,1 @@
+"""`cervix export`: a model as one ONNX file."""

@@ -1,0 +1,1 @@
+"""What the commands write: tables, GeoJSON, pictures and pages."""
