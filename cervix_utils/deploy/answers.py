@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +17,7 @@ from cervix_utils.data.screening import BUSY, ImageStatistics
 from cervix_utils.deploy.member import BATCH
 from cervix_utils.deploy.model import Model
 from cervix_utils.deploy.referral import MIN_CONFIDENCE, NO_CELL, Limits, unsure
+from cervix_utils.deploy.threads import through_model
 from cervix_utils.errors import CervixError
 
 Row = dict[str, Any]
@@ -79,10 +79,14 @@ class Answerer:
         cells : iterable of (str, Decoded, bool)
             Each cell's name, its image, and whether it was cut around a mark on its nucleus.
         """
+
+        def rows_of(model: Model, batch: list[Entry]) -> list[Row]:
+            self.complete(model, batch)
+            return [row for row, _ in batch]
+
         entries = (self.prepare(*cell) for cell in cells)
-        for batch in one_ahead(batches(entries)):
-            self.complete(batch)
-            yield from (row for row, _ in batch)
+        for rows in through_model(rows_of, self.model, batches(entries)):
+            yield from rows
 
     def unreadable(self, name: str, cause: Exception) -> Entry:
         """The row of a file that will not open, or of a mark that is on no cell."""
@@ -108,9 +112,11 @@ class Answerer:
         views = model.views(image.pixels, pixel_size, centred)
         return self._row(name), Prepared(views, statistics, limits, scale_doubt)
 
-    def complete(self, entries: Sequence[Entry]) -> list[Tensor]:
-        """Fill in the rows of the prepared cells, and return the batch that the networks saw, if any."""
-        model = self.model
+    def complete(self, model: Model, entries: Sequence[Entry]) -> list[Tensor]:
+        """Fill in the rows of the prepared cells, and return the batch that the networks saw, if any.
+
+        `model` is this one's, or the twin of it that belongs to the calling thread.
+        """
         waiting = [(row, cell) for row, cell in entries if cell]
         if not waiting:
             return []
@@ -155,12 +161,3 @@ def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, BATCH)):
         yield batch
-
-
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items. A thread makes each, as by reading and decoding, while the one before is in use."""
-    with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(next, items, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, items, None)
-            yield item

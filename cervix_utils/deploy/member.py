@@ -25,7 +25,10 @@ class Member:
         Training may round to 16 bits. That moves all cells' features one way, and if the cells differ little,
         as faint ones do, it moves them by many times their spread.
         """
-        return torch.cat([self.classifier.features(part / 255) for part in images.split(BATCH)])
+        at_once = BATCH
+        if images.is_cpu:  # each view is a picture too, and more pictures would not stay in its cache
+            at_once = BATCH // self.classifier.recipe.views
+        return torch.cat([self.classifier.features(part / 255) for part in images.split(at_once)])
 
     def logits(self, features: Tensor) -> Tensor:
         """The scores of the SVM if there is one, and else of the network's own head."""

@@ -1,5 +1,6 @@
 """A model folder: how it is written and opened, and how it scores images. docs/models.md gives the format."""
 
+import copy
 import hashlib
 from collections.abc import Hashable, Iterable
 from contextlib import ExitStack
@@ -188,6 +189,20 @@ class Model:
         if not by_view:
             raise ValueError("it has no members")
         return list(by_view.values())
+
+    def twin(self) -> "Model":
+        """The same model for another thread: it shares the weights, and has layers of its own.
+
+        Features are read through a hook on a layer, which would also catch those of any other thread.
+        """
+        shared: dict[int, Tensor] = {}
+        for members in self.members_by_view:
+            for member in members:
+                tensors = [*member.classifier.parameters(), *member.heads.values()]
+                shared |= {id(tensor): tensor for tensor in tensors}
+        twin = copy.copy(self)
+        twin.members_by_view = copy.deepcopy(self.members_by_view, memo=shared)
+        return twin
 
     @cached_property
     def out_of_fold(self) -> pd.DataFrame | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
+from torch import Tensor
 from tqdm import tqdm
 
 from cervix_utils.data.finding import cell_images
@@ -17,10 +18,11 @@ from cervix_utils.data.marks import Marks
 from cervix_utils.data.matching import ImageFinder
 from cervix_utils.data.sources import File, read_files
 from cervix_utils.data.spelling import printable
-from cervix_utils.deploy.answers import Answerer, Entry, Options, Row, batches, one_ahead
+from cervix_utils.deploy.answers import Answerer, Entry, Options, Row, batches
 from cervix_utils.deploy.marked_fields import Batch, marked_batches
 from cervix_utils.deploy.model import Model
 from cervix_utils.deploy.referral import MIN_CONFIDENCE
+from cervix_utils.deploy.threads import through_model
 from cervix_utils.deploy.writing import csv_output
 from cervix_utils.deploy.writing.geojson_output import GeoJsonWriter
 from cervix_utils.engine.devices import default_device, on_device
@@ -148,11 +150,16 @@ def _rows(
     if marks_path:
         marks = _read_marks(marks_path, roots)
         total = sum(marks.counts.values())
-        upcoming = one_ahead(marked_batches(answerer, marks))
+        upcoming = marked_batches(answerer, marks)
         if outputs.geojson:
             geojson = GeoJsonWriter(outputs.geojson, marks, answerer, outputs.overwrite)
+        elif not outputs.explain:  # nothing needs a field's pixels, so they do not wait with its cells
+            upcoming = (Batch(entries) for entries, _ in upcoming)
     else:
-        upcoming = one_ahead(map(Batch, batches(_crops(answerer, roots))))
+        upcoming = map(Batch, batches(_crops(answerer, roots)))
+
+    def complete(model: Model, batch: Batch) -> tuple[Batch, list[Tensor]]:
+        return batch, answerer.complete(model, batch.entries)
 
     with table as write_row, tqdm(total=total, unit=" cells", mininterval=1) as progress:
         first = next(upcoming)  # before anything is written, so that a refusal leaves no output
@@ -160,8 +167,8 @@ def _rows(
             first_row, _ = first.entries[0]
             write_row(first_row.keys())
         explainer = _explainer(answerer.model, outputs.explain)
-        for entries, field in itertools.chain([first], upcoming):
-            images = answerer.complete(entries)
+        completed = through_model(complete, answerer.model, itertools.chain([first], upcoming))
+        for (entries, field), images in completed:
             if explainer and images:
                 explainer.add(images, [row for row, cell in entries if cell])
             if explainer and field:

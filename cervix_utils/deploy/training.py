@@ -1,7 +1,6 @@
 """`cervix train`: cross-validate a recipe on a user's cells, fit it to all of them, and save the model."""
 
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
@@ -22,6 +21,7 @@ from cervix_utils.deploy.model import CHECKSUMS, REPORT, Contents, checksum_arra
 from cervix_utils.deploy.operating_point import as_share, in_words
 from cervix_utils.deploy.scale import check_pixel_size
 from cervix_utils.deploy.summary import screen_text
+from cervix_utils.deploy.writing import out_folder
 from cervix_utils.deploy.writing.model_page import report_page
 from cervix_utils.engine.devices import accelerators, gpu_problems, on_device
 from cervix_utils.engine.jobs import Job
@@ -183,11 +183,7 @@ def _check_free(folder: Path, overwrite: bool) -> None:
         raise CervixError(
             f"{folder} already exists and is not empty. Choose another --out, or add --overwrite."
         )
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise CervixError(f"{folder} cannot be written: {error.strerror}.") from error
+    out_folder.check_writable(folder)
 
 
 def _make_model(collection: Collection, plan: Plan, notes: list[str]) -> Contents:
