@@ -2,24 +2,36 @@
 
 import argparse
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
+import joblib
+import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 
 from cervix_utils import deploy
 from cervix_utils.data.cells import Cell, Cells
 from cervix_utils.data.download import load
+from cervix_utils.deploy.members import RECIPES, members_of, suited
+from cervix_utils.engine.devices import default_device, device_name, precision
 from cervix_utils.engine.scheduler import Engine
 from cervix_utils.engine.store import Store
 from cervix_utils.errors import CervixError
-from cervix_utils.profiles import CPU, PROFILES
+from cervix_utils.files import atomic
+from cervix_utils.profiles import CPU
+from cervix_utils.training.recipes import Recipe
+
+SHORT_MODEL_CELLS = 80
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
@@ -55,12 +67,59 @@ def write_files(cells: Cells, folder: Path, rows: Iterable[int] | None = None) -
     return files
 
 
-def short_model(herlev: Cells, folder: Path) -> Path:
-    """A model of the default size, barely trained: it predicts no faster or slower for that."""
-    write_files(sample(herlev, 80), folder / "cells")
-    with patch.dict(PROFILES, short=replace(CPU, our_epochs=1)):
-        deploy.train(folder / "cells", folder / "model", profile="short", folds=2)
+def write_labelled(cells: Cells, rows: Iterable[int], folder: Path) -> Path:
+    """A user's own cells: numbered BMP files, and beside the folder the table that this returns.
+
+    The labels are those of the set's two-class task, and the groups are its widest.
+    """
+    folder.mkdir(parents=True)
+    names, labels, groups = cells.class_names(2), cells.labels(2), cells.groups()
+    table = []
+    for number, row in enumerate(rows):
+        Image.fromarray(cells.image(row)).save(folder / f"{number}.bmp")
+        table.append({"file": f"{number}.bmp", "label": names[labels[row]], "group": f"group {groups[row]}"})
+    pd.DataFrame(table).to_csv(folder.with_suffix(".csv"), index=False)
+    return folder.with_suffix(".csv")
+
+
+def shuffled_rows(cells: Cells, count: int) -> np.ndarray:
+    """Rows in a fixed random order. They start again if the set has too few."""
+    return np.resize(np.random.default_rng(0).permutation(len(cells)), count)
+
+
+def default_members() -> dict[str, Recipe]:
+    """The networks of the recipe that `cervix train` takes by default."""
+    return members_of(RECIPES[0], CPU)
+
+
+def short_model(cells: Cells, folder: Path) -> Path:
+    """A model of the default recipe, barely trained: it predicts no faster or slower for that."""
+
+    def for_one_epoch(*arguments: Any) -> tuple[dict[str, Recipe], list[int]]:
+        members, outputs = suited(*arguments)
+        return {name: replace(each, epochs=1, warmup_epochs=0) for name, each in members.items()}, outputs
+
+    labels = write_labelled(cells, shuffled_rows(cells, SHORT_MODEL_CELLS), folder / "cells")
+    with patch("cervix_utils.deploy.training.suited", for_one_epoch):
+        deploy.train(folder / "cells", folder / "model", labels, folds=2, pixel_size=cells.dataset.pixel_size)
     return folder / "model"
+
+
+def python(*arguments: object, **settings: Any) -> None:
+    """Run a new Python to its end. What it prints is shown only if it fails."""
+    command = [sys.executable, *map(str, arguments)]
+    finished = subprocess.run(command, capture_output=True, text=True, **settings)
+    if finished.returncode:
+        raise SystemExit(f"Error: {' '.join(command)} failed.\n{finished.stderr}")
+
+
+def cervix(*arguments: object, **settings: Any) -> None:
+    python("-m", "cervix_utils", *arguments, **settings)
+
+
+def machine() -> str:
+    device = default_device()
+    return f"{device_name(device)}, {joblib.cpu_count()} cores, {precision(torch.device(device))}."
 
 
 @contextmanager
@@ -85,9 +144,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def report(rows: list[dict], csv: Path | None) -> None:
-    table = pd.DataFrame(rows).round(2)
-    print(table.to_string(index=False))
-    if csv:
-        csv.parent.mkdir(parents=True, exist_ok=True)
-        table.to_csv(csv, index=False)
+def report(rows: Iterable[dict], csv: Path | None) -> None:
+    """Print the rows as a table. Those of a generator are also shown and saved as each one finishes."""
+    finished = []
+    for row in rows:
+        finished.append(row)
+        if isinstance(rows, Iterator):
+            print(pd.DataFrame([row]).round(2).to_string(index=False, header=False), flush=True)
+        if csv:
+            with atomic(csv) as draft:
+                pd.DataFrame(finished).round(2).to_csv(draft, index=False)
+    print(pd.DataFrame(finished).round(2).to_string(index=False, na_rep=""))

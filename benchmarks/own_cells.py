@@ -1,7 +1,8 @@
-"""Waits and memory of `cervix train` and `cervix predict`, on few images and on many."""
+"""How the waits and the memory of `cervix train` and `cervix predict` grow with the number of images."""
 
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,13 +10,12 @@ from subprocess import DEVNULL
 
 import numpy as np
 import psutil
-from common import cells_in, options, report, scratch_engine, seconds, short_model
+from common import cells_in, cervix, default_members, options, report, scratch_engine, seconds
 from copies import Mosaics
 from PIL import Image
 
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.collect import collect
-from cervix_utils.deploy import train
 from cervix_utils.deploy.folds import checked_split
 from cervix_utils.files import cache_folder
 from cervix_utils.profiles import CPU
@@ -52,32 +52,29 @@ def set_up(folder: Path) -> None:
     """All that `train` does before its first step."""
     collection = collect(folder, folder.with_suffix(".csv"))
     checked_split(collection, CPU.folds, validation=False)
-    for recipe in CPU.ours.values():
+    for recipe in default_members().values():
         recipe.images_file(collection.cells)
+
+
+def rows(sipakmed: Cells, counts: list[int]) -> Iterator[dict]:
+    """A toy network will do where the question is whether all the rest grows faster than the images."""
+    for count in counts:
+        folder = many_files(sipakmed, count, cache_folder() / str(count))
+        toy = folder.with_name(f"toy-{count}")
+        cells = ["--data", folder, "--labels", folder.with_suffix(".csv")]
+        yield {"name": f"set-up of train, {count}", "value": seconds(partial(set_up, folder)), "unit": "s"}
+        wait = seconds(partial(cervix, "train", *cells, "--out", toy, "--profile", "smoke"))
+        yield {"name": f"train with a toy network, {count}", "value": wait, "unit": "s"}
+        memory = peak_memory("-m", "cervix_utils", "predict", toy, folder)
+        yield {"name": f"memory of predict, {count}", "value": memory, "unit": "MB"}
 
 
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--counts", type=int, nargs="+", default=[5000, 50000])
-    arguments = parser.parse_args()
+    given = parser.parse_args()
     with scratch_engine():
-        herlev, home = cells_in(arguments.data, "herlev"), cache_folder()
-        model = short_model(herlev, home)
-        # A toy will do for memory, where the question is whether it grows with the images.
-        train(home / "cells", home / "toy", profile="smoke", folds=2)
-        command = partial(peak_memory, "-m", "cervix_utils", "predict")
-        waits = {
-            "import torch and timm": partial(peak_memory, "-c", "import torch, timm"),
-            "predict one image": partial(command, model, min(home.glob("cells/*/*"))),
-        }
-        times = np.median([[seconds(work) for work in waits.values()] for _ in range(3)], axis=0)
-        rows = [{"name": name, "value": value, "unit": "s"} for name, value in zip(waits, times, strict=True)]
-        for count in arguments.counts:
-            folder = many_files(cells_in(arguments.data, "sipakmed"), count, home / str(count))
-            wait, memory = seconds(partial(set_up, folder)), command(home / "toy", folder)
-            rows.append({"name": f"set-up of train, {count}", "value": wait, "unit": "s"})
-            rows.append({"name": f"memory of predict, {count}", "value": memory, "unit": "MB"})
-    report(rows, arguments.csv)
+        report(rows(cells_in(given.data, "sipakmed"), given.counts), given.csv)
 
 
 if __name__ == "__main__":

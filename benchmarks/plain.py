@@ -16,12 +16,14 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import InterpolationMode, v2
 
-from cervix_utils.deploy.model import merge
+from cervix_utils.deploy.operating_point import Calibration
 from cervix_utils.engine.devices import default_device
 from cervix_utils.experiments.selection import Search
 from cervix_utils.experiments.svm import SVM, hinge_loss
 from cervix_utils.files import read_json
 from cervix_utils.training.catalogue import pretrained_file
+from cervix_utils.training.ensembles import merge_classes
+from cervix_utils.training.families import shorten
 from cervix_utils.training.loop import mixed_precision
 from cervix_utils.training.models import Classifier, build
 from cervix_utils.training.recipes import Recipe
@@ -82,17 +84,21 @@ def fit(model: Any, recipe: Recipe, epochs: Iterable[Any], labels: np.ndarray) -
 
 def train(run: Run, workers: int) -> np.ndarray:
     """The held-out logits after each epoch."""
+    return np.stack(list(scored_epochs(run, workers)))
+
+
+def scored_epochs(run: Run, workers: int) -> Iterator[torch.Tensor]:
+    """Train, and yield the held-out logits as each epoch ends."""
     torch.manual_seed(100 * run.seed + run.fold)
     recipe, model = run.recipe, create(run)
     options = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": DEVICE.type == "cuda"}
     cells = Images(run, run.parts.train, recipe.augment)
     loader = DataLoader(cells, recipe.batch, shuffle=True, drop_last=True, **options)
     held_out = DataLoader(Images(run, run.parts.test), recipe.batch, **options)
-    logits = []
     for _ in fit(model, recipe, [loader] * recipe.epochs, cells.labels):
         with torch.no_grad(), mixed_precision(DEVICE):
-            logits.append(torch.cat([model(images.to(DEVICE)) for images, _ in held_out]).float().cpu())
-    return np.stack(logits)
+            logits = torch.cat([model(images.to(DEVICE)) for images, _ in held_out])
+        yield logits.float().cpu()
 
 
 def search(job: Search, features: Path) -> np.ndarray:
@@ -127,23 +133,22 @@ def classify(folder: Path, files: list[Path]) -> np.ndarray:
         recipe = Recipe.from_json(values)
         member = Classifier(recipe, len(settings["outputs"]))
         member.network = build(recipe.model, len(settings["outputs"]), recipe.size, None)  # timm's own
+        if recipe.blocks:
+            shorten(member.network, recipe.model, recipe.blocks)
         member.load_state_dict({key: state[f"{name}/{key}"] for key in member.state_dict()})
         members.append(member.to(DEVICE).eval())
-    rows, calibration = [], settings["calibration"]
+    calibration, scale = Calibration.from_json(settings["calibration"]), settings["pixel_size"]["micrometres"]
+    rows = []
     for file in files:
-        pixels, scale = np.asarray(Image.open(file).convert("RGB")), settings["pixel_size"]["micrometres"]
-        recipes = {member.recipe.window: member.recipe for member in members}
-        images = {
-            window: torch.tensor(recipe.view(pixels, scale)).permute(2, 0, 1)[None].to(DEVICE) / 255
-            for window, recipe in recipes.items()
-        }
-        with torch.no_grad():
-            logits = torch.stack([member(images[member.recipe.window]) for member in members]).mean(0)
-        logits = merge(logits, settings["outputs"])
-        rows.append(
-            (calibration["slope"] * logits[0].cpu() + torch.tensor(calibration["offsets"])).softmax(0)
-        )
-    return np.stack(rows)
+        pixels = np.asarray(Image.open(file).convert("RGB"))
+        logits = []
+        for member in members:
+            picture = torch.tensor(member.recipe.view(pixels, scale)).permute(2, 0, 1)
+            with torch.no_grad():
+                logits.append(member(picture[None].to(DEVICE) / 255))
+        mean_logits = torch.stack(logits).mean(dim=0).cpu().numpy()
+        rows.append(calibration.probabilities(merge_classes(mean_logits, settings["outputs"])))
+    return np.concatenate(rows)
 
 
 def maps(model: Any, images: Iterable[torch.Tensor]) -> np.ndarray:
