@@ -24,6 +24,10 @@ from cervix_utils.training.catalogue import (
 from cervix_utils.training.recipes import Recipe
 
 HERLEV_CELLS = 917
+# Our recipes, each with the fewest and the most cells that its epochs suit. `Profile` has a property for each.
+OUR_RECIPES = {"ours": (300, 5000), "transfer": (5000, math.inf)}
+MOST_STRETCH = 4  # a small set trains for at most this many times a recipe's epochs
+WARMUP_SHARE = 0.15  # of the epochs, once they are stretched
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Profile:
     split_seeds: int = 3  # of Herlev by cell, in notebook 10
     particles: int = 20
     generations: int = 30
-    downloads: tuple[str, ...] = ("herlev", "sipakmed")  # any other data set is used only if it is on disk
+    downloads: tuple[str, ...] = ("herlev", "sipakmed", "cric")  # any other is used only if it is on disk
     synthetic: bool = False
 
     @classmethod
@@ -187,6 +191,23 @@ class Profile:
             merged_loss=1,
         )
         return {"colour": colour}
+
+    def networks(self, recipe: str, cells: Cells) -> dict[str, Recipe]:
+        """The networks of one of our recipes, such as "transfer", with the epochs that suit these cells."""
+        return stretched(getattr(self, recipe), recipe, len(cells))
+
+
+def stretched(networks: dict[str, Recipe], recipe: str, cells: int) -> dict[str, Recipe]:
+    """More epochs for few cells, and fewer for many, keep the number of steps within reason."""
+    fewest, most = OUR_RECIPES[recipe]
+    usual_cells = min(max(cells, fewest), most)
+    stretch = min(MOST_STRETCH, usual_cells / cells)
+    suited = dict(networks)
+    for name, network in networks.items():
+        epochs = max(2, round(network.epochs * stretch))
+        if epochs != network.epochs:
+            suited[name] = replace(network, epochs=epochs, warmup_epochs=max(1, round(WARMUP_SHARE * epochs)))
+    return suited
 
 
 PAPER = Profile(

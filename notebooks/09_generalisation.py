@@ -12,8 +12,8 @@
 # Both papers score a model on cells whose close relatives trained it. A clinic would bring new slides, with
 # another stain and another microscope. Neither paper tests that.
 #
-# **You will learn** how to find leakage and shortcuts, how a model fares on another data set, and what its
-# probabilities and thresholds are worth.
+# **You will learn** how to find leakage and shortcuts, and what a model's probabilities and thresholds are
+# worth. Notebook 12 goes on to other laboratories.
 #
 # **Run time** on two cores: about 3 minutes under `quick`, or 1 without SIPaKMeD.
 
@@ -90,8 +90,7 @@ if sipakmed:
 # %%
 runs = {}
 for name, (cells, by, used) in plans.items():
-    keep = ["weights"] if name in ("Herlev by cell", "SIPaKMeD by cell") else []  # for the transfer below
-    runs[name] = every_fold(cells, 2, Split(by, folds), used, keep=keep)
+    runs[name] = every_fold(cells, 2, Split(by, folds), used)
 results = study.compute(runs)
 scored = {name: outcomes(results[name]) for name in plans}
 
@@ -249,63 +248,6 @@ study.table("shortcuts", pd.DataFrame(rows), caption, results, show)
 # %% [markdown]
 # Compare each clue with always answering "abnormal". A clue that works by cell but not by batch marks the slide,
 # and not the disease. Crop size is partly real: normal squamous cells are larger.
-#
-# ## Transfer: does it work in another laboratory?
-# Each fold's model scores the whole other data set. Herlev's three normal classes, and SIPaKMeD's
-# superficial-intermediate and parabasal cells, count as normal; dysplastic, carcinoma, koilocytotic and
-# dyskeratotic cells as abnormal. SIPaKMeD's **metaplastic** cells are benign, but paper B counts them as
-# abnormal, as do our models trained on SIPaKMeD. We score them both ways.
-
-# %%
-if sipakmed:
-    jobs = {
-        "Herlev to SIPaKMeD": [cu.Transfer(run, sipakmed) for run in runs["Herlev by cell"]],
-        "SIPaKMeD to Herlev": [cu.Transfer(run, herlev) for run in runs["SIPaKMeD by cell"]],
-    }
-    moved = study.compute(jobs)
-    abroad = {name: cu.transfer_outcomes(moved[name]) for name in moved}
-    benign = cu.transfer_outcomes(moved["Herlev to SIPaKMeD"], as_normal=["metaplastic"])
-    scorings = [
-        ("Herlev to SIPaKMeD", "abnormal", abroad["Herlev to SIPaKMeD"]),
-        ("Herlev to SIPaKMeD", "normal", benign),
-        ("SIPaKMeD to Herlev", "abnormal", abroad["SIPaKMeD to Herlev"]),
-    ]
-
-# %%
-if sipakmed:
-    rows = []
-    for name, metaplastic_as, predictions in scorings:
-        row = {"transfer": name, "metaplastic_as": metaplastic_as} | both_accuracies(predictions)
-        row["specificity"], row["sensitivity"] = 100 * predictions.groupby("label")["correct"].mean()
-        rows.append(row)
-    show = {"transfer": "transfer", "metaplastic_as": "metaplastic is", "balanced": "balanced accuracy"}
-    show |= {"sensitivity": "sensitivity", "specificity": "specificity"}
-    caption = (
-        "On the other data set. Percent, with 95% intervals. Sensitivity is the share of abnormal cells that "
-        "are caught, and specificity the share of normal cells that are cleared."
-    )
-    study.table("transfer", pd.DataFrame(rows), caption, moved, show)
-
-# %%
-if sipakmed:
-    for name, target in [("Herlev to SIPaKMeD", sipakmed), ("SIPaKMeD to Herlev", herlev)]:
-        study.headline(target, 2, "transfer", "paper_a", abroad[name], moved[name])
-        at_home = scored[f"{target.dataset.title} by {target.dataset.widest_group}"]
-        say(
-            f"{name}: a balanced accuracy of **{accuracy(abroad[name], balanced=True)}**, against "
-            f"{accuracy(at_home, balanced=True)} for a model trained on that set's other groups."
-        )
-
-# %% [markdown]
-# Which classes does the model misread there? A normal class should be near 0 below, and an abnormal one near 100.
-
-# %%
-if sipakmed:
-    both_ways = pd.concat(abroad, names=["transfer"])
-    called = 100 * both_ways.groupby(["transfer", "original_class"], sort=False)["prediction"].mean()
-    show = {"transfer": "transfer", "original_class": "class", "called_abnormal": "called abnormal"}
-    caption = "The share of each class of the other data set that is called abnormal, in percent."
-    study.table("transfer_by_class", called.to_frame("called_abnormal"), caption, moved, show)
 
 # %% [markdown]
 # ## Calibration: does 80% mean 80%?

@@ -270,8 +270,9 @@ show = {
 caption = "Accuracy in percent, with 95% intervals. For transfer it is the balanced accuracy."
 study.table("better_results", scores, caption, results, show)
 for test, (cells, classes, split) in scored_on.items():
-    study.headline(cells, classes, split, "ours", predictions[test, "ours"], results[test, "ours"])
-    study.headline(cells, classes, split, "paper_a", predictions[test, "paper A"], results[test, "paper A"])
+    source = sipakmed if test == "transfer" else None
+    for model, recipe in {"ours": "ours", "paper A": "paper_a"}.items():
+        study.headline(cells, classes, split, recipe, predictions[test, model], results[test, model], source)
 
 # %% [markdown]
 # Two intervals may overlap although one method is right on nearly every cell on which the other is. A paired

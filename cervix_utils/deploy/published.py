@@ -21,14 +21,13 @@ from cervix_utils.engine.store import Store
 from cervix_utils.errors import CervixError
 from cervix_utils.experiments.paper_b import PaperB
 from cervix_utils.files import results_folder
-from cervix_utils.profiles import Profile
+from cervix_utils.profiles import OUR_RECIPES, Profile
 from cervix_utils.reporting.records import published_index
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.results import Result, outcomes
 from cervix_utils.training.runs import Run
 
 PAPERS = {"paper_a": "paper A's recipe", "paper_b": "paper B's method"}
-OUR_RECIPES = ("ours", "transfer")  # each is the property of `Profile` that gives its networks
 SPLITS = ("cell", "field", "batch", "parent", "holdout")
 TEST_NAME = re.compile(r"(?P<dataset>[a-z]+)(?P<classes>\d*)-(?P<by>[a-z]+)")
 NEVER_HELD_OUT = -1  # the fold of a cell that only trains, as in scikit-learn's PredefinedSplit
@@ -186,4 +185,4 @@ def _versions(
     elif method == "paper_b":
         yield profile.for_b_task(f"{cells.name}{classes}").paper_b, classes
     else:
-        yield list(getattr(profile, method).values()), len(cells.dataset.classes)
+        yield list(profile.networks(method, cells).values()), len(cells.dataset.classes)
