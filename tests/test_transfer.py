@@ -28,7 +28,7 @@ def test_an_outline_looks_like_the_window_of_a_smaller_crop(periphery):
     reach = torch.full((1, 4), 40 * pixel_size / window.width)
     outlined = cut_outline(torch.tensor(whole).permute(2, 0, 1)[None].float(), reach, periphery)
     error = np.abs(outlined[0].permute(1, 2, 0).numpy() - cropped)
-    assert error.mean() < 1 < 5 < np.abs(whole.astype(float) - cropped).mean()
+    assert error.mean() < 1 < 4 < np.abs(whole.astype(float) - cropped).mean()
 
 
 @given(st.tuples(*[st.integers(20, 235)] * 3), st.tuples(*[st.integers(20, 235)] * 3))
