@@ -14,12 +14,11 @@ from PIL import Image
 from cervix_utils import Cells, Run, Split, Study, outcomes
 from cervix_utils.data.datasets.cric import official_marks
 from cervix_utils.data.images import decode, square
-from cervix_utils.data.sample import AUGMENTED_ROWS, FOLDER, cell_file
+from cervix_utils.data.sample import AUGMENTED_ROWS, FIELD, FOLDER, cell_file
 from cervix_utils.data.sources import each_file, read_files
 from cervix_utils.files import data_folder
 from cervix_utils.training.augment import augment, draw
 
-FIELD = "7f725f332e420bc3c96533e342802d4c"  # chosen for its looks; the cells are not
 OF_EACH_CLASS, OF_EACH_OUTCOME = 8, 4
 AUGMENTED_SIDE, AUGMENTED_DRAWS = 128, 5
 

@@ -46,6 +46,7 @@ def held_out_cells(collection: Collection, heads: Sequence[Result]) -> tuple[pd.
     rows = pd.concat(frames, ignore_index=True)
     rows["group"] = collection.cells.groups()[rows["cell"]]
     rows["label"] = collection.cells.labels(collection.classes)[rows["cell"]]
+    rows["original_class"] = collection.cells.manifest["label"].to_numpy()[rows["cell"]]
     rows["image"] = [collection.screening.statistics[cell] for cell in rows["cell"]]
     return rows, np.concatenate(logits)
 
