@@ -54,10 +54,7 @@ profile = os.environ.get("CERVIX_PROFILE", "quick")  # or "published", "cpu", "p
 from dataclasses import replace
 from itertools import permutations
 
-import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
-import seaborn as sns
 
 import cervix_utils as cu
 from cervix_utils import Shift, Split, Study, accuracy, auc, difference, every_fold, outcomes, plots, say
@@ -109,7 +106,9 @@ if cric:
 if cric:
     paper_b = study.profile.paper_b
     searches = study.compute({"B": paper_b.searches(paper_b.runs(cric, 2, by_field))})["B"]
-    unselected = [cu.Classify(search.run, range(len(search.table)), "SVM", paper_b.svm) for search in searches]
+    unselected = [
+        cu.Classify(search.run, range(len(search.table)), "SVM", paper_b.svm) for search in searches
+    ]
     at_home |= study.compute({"paper B": paper_b.classifiers(searches), "all features": unselected})
 
 # %%
@@ -124,10 +123,14 @@ if cric:
     for conclusion, (chosen, other) in conclusions.items():
         pair = outcomes(at_home[chosen]), outcomes(at_home[other])
         gain, balanced_gain = difference(*pair), difference(*pair, balanced=True)
-        rows.append({"conclusion": conclusion} | gain.columns("gain") | balanced_gain.columns("balanced_gain"))
+        rows.append(
+            {"conclusion": conclusion} | gain.columns("gain") | balanced_gain.columns("balanced_gain")
+        )
         in_accuracy = gain.sign("holds", "is reversed", "is not shown")
         in_balanced = balanced_gain.sign("holds", "is reversed", "is not shown")
-        sentences.append(f"- *{conclusion}* **{in_accuracy}** in accuracy, and {in_balanced} in balanced accuracy.")
+        sentences.append(
+            f"- *{conclusion}* **{in_accuracy}** in accuracy, and {in_balanced} in balanced accuracy."
+        )
 
 # %%
 if cric:
@@ -156,14 +159,26 @@ shifts = {
 # all vary strongly. Each other network changes one thing about it.
 
 # %%
-#NETWORKS
+(start,) = study.profile.transfer.values()
+grey = replace(start, grey=True, standardise=True)
+networks = {
+    "the starting point": start,
+    "mild augmentation": replace(start, augment=("flip", "turn", "colour")),
+    "all blocks, half the epochs": replace(start, blocks=0, epochs=start.epochs // 2, rate=2e-4),
+    "twice the epochs": replace(start, epochs=2 * start.epochs, warmup_epochs=2),
+    "a window with no periphery": replace(start, window=replace(start.window, periphery=0)),
+    "one brightness and contrast": replace(start, standardise=True),
+    "grey": grey,
+}
+candidates = {name: [name] for name in networks}  # a candidate averages the networks that it lists
+candidates["the starting point and grey"] = ["the starting point", "grey"]
 
 # %%
 if cric:
     development = replace(by_field, seed=100)
-    jobs = {}
+    tried, jobs = {}, {}
     for name, recipe in networks.items():
-        run = cu.Run(cric, 6, development, 0, recipe, keep={"weights"})
+        tried[name] = run = cu.Run(cric, 6, development, 0, recipe, keep={"weights"})
         jobs[name, "as it is"] = [run]
         for condition, shift in shifts.items():
             jobs[name, condition] = [cu.Transfer(run, cric, shift)]
@@ -189,13 +204,14 @@ if cric:
     study.table("transfer_search", search.round(1), caption, trials, best=search["mean"].idxmax())
 
 # %% [markdown]
-#CHOICE
+# At the published size, no candidate beats the starting point by a point, and those that come out ahead cost
+# twice as much. So we froze the starting point as the recipe `transfer`, before scoring any other data set.
+# Here it is on fresh folds, beside the papers' methods. The search saw these cells too, on another split.
 
 # %%
 if cric:
-    at_home["transfer"] = []
-    for recipe in study.profile.networks("transfer", cric).values():
-        at_home["transfer"] += study.compute({"transfer": every_fold(cric, 6, by_field, recipe)})["transfer"]
+    (transfer,) = study.profile.networks("transfer", cric).values()
+    at_home |= study.cross_validate(cric, {"transfer": transfer}, split=by_field, classes=6)
     methods = {"paper A": "paper_a", "paper B": "paper_b", "transfer": "transfer"}
     on_cric = {name: outcomes(at_home[name], 2) for name in methods}
 
@@ -203,8 +219,8 @@ if cric:
 if cric:
     table = pd.DataFrame([{"recipe": name} | scores_of(on_cric[name]) for name in methods])
     caption = "Normal against abnormal on CRIC, with whole fields held out. Percent, with 95% intervals."
-    sources = [at_home[name] for name in methods]
-    study.table("cric_by_field", table, caption, sources, {"recipe": "recipe"} | SCORES)
+    results = [at_home[name] for name in methods]
+    study.table("cric_by_field", table, caption, results, {"recipe": "recipe"} | SCORES)
     for name, key in methods.items():
         study.headline(cric, 2, "field", key, on_cric[name], at_home[name])
     study.headline(cric, 6, "field", "transfer", outcomes(at_home["transfer"]), at_home["transfer"])
@@ -220,16 +236,19 @@ if cric:
 sources, whole = {}, Split("all")
 for title, cells in data_sets.items():
     sources[title, "paper A"] = every_fold(cells, 2, whole, study.profile.paper_a_on(cells), keep=["weights"])
-    sources[title, "transfer"] = []
-    for recipe in study.profile.networks("transfer", cells).values():
-        sources[title, "transfer"] += every_fold(cells, len(cells.dataset.classes), whole, recipe, keep=["weights"])
+    (transfer,) = study.profile.networks("transfer", cells).values()  # a small set gets more epochs
+    sources[title, "transfer"] = every_fold(
+        cells, len(cells.dataset.classes), whole, transfer, keep=["weights"]
+    )
 
 # %%
 pairs = list(permutations(data_sets, 2))
 jobs = {}
 for source, target in pairs:
     for recipe in ("paper A", "transfer"):
-        jobs[source, target, recipe] = [cu.Transfer(run, data_sets[target]) for run in sources[source, recipe]]
+        jobs[source, target, recipe] = [
+            cu.Transfer(run, data_sets[target]) for run in sources[source, recipe]
+        ]
 moved = study.compute(jobs)
 
 # %% [markdown]
@@ -275,7 +294,9 @@ if pairs:
 rows = {}
 for (source, target, recipe), predictions in abroad.items():
     for name, of_class in predictions.groupby("original_class", sort=False):
-        row = rows.setdefault((target, name, source), {"scored_on": target, "class": name, "trained_on": source})
+        row = rows.setdefault(
+            (target, name, source), {"scored_on": target, "class": name, "trained_on": source}
+        )
         row |= accuracy(of_class).columns(recipe)
 recalls = pd.DataFrame(rows.values())
 
@@ -285,6 +306,39 @@ if pairs:
     show |= {"paper A": "paper A's recipe", "transfer": "transfer recipe"}
     caption = "The recall of each class of the other data set. Percent, with 95% intervals."
     study.table("transfer_by_class", recalls, caption, moved, show)
+
+# %% [markdown]
+# ### Would another candidate have travelled better?
+# With the recipe frozen, we may look. **Five candidates** are scored on the other sets, and no more; seven
+# earlier trials of like recipes had already looked at Herlev. These are the search's own networks, which learnt
+# from one fold fewer than the model above. To pick the winner now would make its score too high.
+
+# %%
+looked_at = [
+    "the starting point",
+    "mild augmentation",
+    "twice the epochs",
+    "grey",
+    "the starting point and grey",
+]
+targets = [target for source, target in pairs if source == "CRIC"]
+jobs = {}
+for target in targets:
+    for candidate in looked_at:
+        jobs[target, candidate] = [
+            cu.Transfer(tried[name], data_sets[target]) for name in candidates[candidate]
+        ]
+others = study.compute(jobs)
+
+# %%
+if cric:
+    rows = []
+    for (target, candidate), results in others.items():
+        predictions = cu.transfer_outcomes(results, as_normal=["metaplastic"])
+        rows.append({"scored_on": target, "candidate": candidate} | scores_of(predictions))
+    caption = "Five of the candidates on the other data sets. Percent, with 95% intervals."
+    show = {"scored_on": "scored on", "candidate": "candidate"} | SCORES
+    study.table("transfer_candidates", pd.DataFrame(rows), caption, others, show)
 
 # %% [markdown]
 # ## Why do the sources differ so?
@@ -398,12 +452,12 @@ if cric:
     }
     rows = [{"model": name} | scores_of(predictions) for name, predictions in helped.items()]
     caption = "Herlev by batch, with and without CRIC's help. Percent, with 95% intervals."
-    sources = [own_results, moved["CRIC", "Herlev", "transfer"]]
-    study.table("herlev_with_cric", pd.DataFrame(rows), caption, sources, {"model": "model"} | SCORES)
+    results = [own_results, moved["CRIC", "Herlev", "transfer"]]
+    study.table("herlev_with_cric", pd.DataFrame(rows), caption, results, {"model": "model"} | SCORES)
 study.finish()
 
 # %% [markdown]
 # ## Exercises
-# 1. Score CRIC's model on Herlev after `Shift(blur=1.5)`. Does it lose as much as on CRIC's own fold?
+# 1. Score CRIC's model on Herlev after the shift `"blurred"`. Is it as robust there as on CRIC's own fold?
 # 2. Find the threshold that is best for CRIC's model on Herlev. Why may you not report that accuracy?
 # 3. Leave Herlev's columnar cells out. How much of the gap to a perfect score do they explain?

@@ -9,20 +9,19 @@ import tempfile
 from pathlib import Path
 
 from cervix_utils import train
-from cervix_utils.data.datasets.cric import CRIC
+from cervix_utils.data.datasets.cric import CRIC, official_marks
 from cervix_utils.data.sample import FIELD, cric_sample
 from cervix_utils.deploy.model import OUT_OF_FOLD, READY, SETTINGS, WEIGHTS, Model
 from cervix_utils.deploy.writing.field_picture import draw_field
 from cervix_utils.files import PROJECT
 
-FOLDS = 3
 PICTURE = PROJECT / "docs/field.jpg"
 
 
 def make_model(data: Path) -> None:
     """The model's report is left out: docs/ready.md takes its place."""
     with tempfile.TemporaryDirectory() as folder:
-        train(data, folder, recipe="transfer", profile="cpu", classes=2, folds=FOLDS, float16=True)
+        train(data, folder, recipe="transfer", profile="cpu", classes=2, float16=True)
         READY.mkdir(exist_ok=True)
         for name in (SETTINGS, WEIGHTS, OUT_OF_FOLD):
             shutil.copyfile(Path(folder, name), READY / name)
@@ -32,10 +31,10 @@ def draw_picture() -> None:
     """The model trained on this field, so the answers are those of the fold that held it out."""
     model = Model("ready")
     assert model.out_of_fold is not None
-    cells = model.out_of_fold[model.out_of_fold["file"].str.contains(FIELD)]
-    positions = cells["file"].str.extract(r"#(?P<x>\d+),(?P<y>\d+)").astype(int)
+    answers = model.out_of_fold.set_index(model.out_of_fold["file"].str.partition("#")[2])
+    marks = official_marks().query("field == @FIELD")[["x", "y"]]
+    rows = marks.join(answers).to_dict("records")
     pixels, _ = cric_sample().field()
-    rows = cells.join(positions).to_dict("records")
     draw_field(pixels, rows, model.classes, CRIC.pixel_size).save(PICTURE, quality=80, optimize=True)
 
 
