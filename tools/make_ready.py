@@ -32,7 +32,8 @@ def draw_picture() -> None:
     model = Model("ready")
     assert model.out_of_fold is not None
     answers = model.out_of_fold.set_index(model.out_of_fold["file"].str.partition("#")[2])
-    marks = official_marks().query("field == @FIELD")[["x", "y"]]
+    marks = official_marks()
+    marks = marks.loc[marks["field"] == FIELD, ["x", "y"]]
     rows = marks.join(answers).to_dict("records")
     pixels, _ = cric_sample().field()
     draw_field(pixels, rows, model.classes, CRIC.pixel_size).save(PICTURE, quality=80, optimize=True)
