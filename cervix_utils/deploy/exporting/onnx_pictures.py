@@ -12,6 +12,7 @@ import onnx
 import onnx.inliner
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64, UINT8, OnnxFunction, script
 from onnxscript import opset18 as op
+from PIL import Image
 
 from cervix_utils.data.windows import Window, sample_offsets
 from cervix_utils.training.recipes import Recipe
@@ -19,7 +20,7 @@ from cervix_utils.training.recipes import Recipe
 OPSET = op.version
 LUMA = np.float32([299, 587, 114])  # the thousandths of red, green and blue in Pillow's grey
 NEIGHBOURS = np.float32([[[[0, 1, 0], [1, 1, 1], [0, 1, 0]]]])  # a pixel, and the four that share a side
-FIXED_POINT = np.array(2.0**24)  # Pillow divides in whole multiples of one over this
+FIXED_POINT = np.array(2.0**24)  # where Pillow does not divide exactly, it counts in steps of one over this
 
 
 def picture_graph(recipe: Recipe, pixel_size: float) -> onnx.ModelProto:
@@ -78,21 +79,37 @@ def _window(window: Window, size: int, pixel_size: float) -> OnnxFunction:
     length = round(8 * sigma + 1) | 1  # OpenCV's choice: four sigmas each way, and an odd number
     kernel = cv2.getGaussianKernel(length, sigma, cv2.CV_32F).ravel()
     on_nucleus, centre_spread, darkness = window.on_nucleus, window.centre_spread, window.darkness
+    rounding, search_rounding, halving_rounding = map(_pillows_rounding, (shrink, search_shrink, 2))
 
     @script()
     def cut(image):
         pixels = op.Cast(image, to=FLOAT.dtype)
         if is_too_fine:
-            pixels = reduce(pixels, shrink)
+            pixels = reduce(pixels, shrink, rounding)
         if on_nucleus:
-            centre = find_nucleus(pixels, search_shrink, kernel, centre_spread, darkness)
+            shrunk = reduce(pixels, search_shrink, search_rounding)
+            centre = find_nucleus(shrunk, search_shrink, kernel, centre_spread, darkness)
         else:
             centre = height_and_width(pixels) / 2
         doubled = sample(pixels, centre + offsets)
-        picture = op.Cast(reduce(doubled, 2), to=UINT8.dtype)
+        picture = op.Cast(reduce(doubled, 2, halving_rounding), to=UINT8.dtype)
         return picture
 
     return cut
+
+
+def _pillows_rounding(shrink: int) -> np.ndarray:
+    """Whether the installed Pillow divides exactly: in whole blocks, and in those at an edge.
+
+    This differs between its releases, so it is tried on a block whose mean lies on the turn of rounding.
+    """
+    is_exact = []
+    for side, width in ((shrink, shrink), (4, 3)):
+        block = np.full((side * width, 3), 200, np.uint8)
+        block[: len(block) // 2] = 199
+        mean = Image.fromarray(block.reshape(side, width, 3)).reduce(side)
+        is_exact.append(mean.getpixel((0, 0))[0] == 200)
+    return np.array(is_exact, np.float64)
 
 
 @script()
@@ -114,13 +131,16 @@ def block_sums(pixels: FLOAT, side: INT64) -> FLOAT:
 
 
 @script()
-def reduce(pixels: FLOAT, shrink: INT64) -> FLOAT:
-    """Pillow's `Image.reduce`: the rounded mean of each block."""
+def reduce(pixels: FLOAT, shrink: INT64, rounding: DOUBLE) -> FLOAT:
+    """Pillow's `Image.reduce`: the mean of each block, rounded as `_pillows_rounding` says."""
     ones = op.Expand(1.0, op.Shape(pixels[:, :, 0:1]))
     counts = op.Cast(block_sums(ones, shrink), to=DOUBLE.dtype)
     sums = op.Cast(block_sums(pixels, shrink), to=DOUBLE.dtype)
+    is_whole = counts == op.Cast(shrink * shrink, to=DOUBLE.dtype)
+    is_exact = op.Where(is_whole, rounding[0], rounding[1]) > 0
+    totals = sums + op.Floor(counts / 2)
     reciprocals = op.Floor(FIXED_POINT / counts) / FIXED_POINT
-    means = op.Floor((sums + op.Floor(counts / 2)) * reciprocals)
+    means = op.Floor(op.Where(is_exact, totals / counts, totals * reciprocals))
     return op.Cast(means, to=FLOAT.dtype)
 
 
@@ -158,9 +178,9 @@ def blob_around(seed: BOOL, allowed: BOOL) -> FLOAT:
 
 
 @script()
-def find_nucleus(pixels: FLOAT, shrink: INT64, kernel: FLOAT, centre_spread: FLOAT, share: FLOAT) -> FLOAT:
-    """`Window.find_nucleus`: the row and column of the darkest blob near the image's middle."""
-    grey = op.MatMul(reduce(pixels, shrink), LUMA) / 1000
+def find_nucleus(shrunk: FLOAT, shrink: INT64, kernel: FLOAT, centre_spread: FLOAT, share: FLOAT) -> FLOAT:
+    """`Window.find_nucleus`: the row and column of the darkest blob near the middle, before shrinking."""
+    grey = op.MatMul(shrunk, LUMA) / 1000
     smooth_across = convolve(grey, op.Unsqueeze(kernel, [0]))
     smooth = convolve(smooth_across, op.Unsqueeze(kernel, [1]))
 
