@@ -7,9 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from cervix_utils.data.synthetic import generate
+from cervix_utils.engine.executors import WORKER_SETTINGS
 from cervix_utils.engine.scheduler import Engine
 from cervix_utils.engine.store import Store
 from cervix_utils.profiles import SMOKE
@@ -29,6 +32,16 @@ PAPERS_ITEMS += [f"figures/a_figure{n}_*.png" for n in range(2, 7)] + [
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="let tests/test_cuda.py use the CUDA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """On a toy, threads mostly wait for each other, and most of all on a busy machine."""
+    torch.set_num_threads(1)
+    with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
+        for name, value in WORKER_SETTINGS.items():  # for the commands that the tests start
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

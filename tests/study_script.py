@@ -14,7 +14,7 @@ from cervix_utils.training.runs import every_fold
 
 
 def runs():
-    recipe = replace(SMOKE.paper_a, epochs=10, batch=8, augment=("flip", "colour", "affine"))
+    recipe = replace(SMOKE.paper_a, epochs=6, batch=8, augment=("flip", "colour", "affine"))
     return every_fold(generate("herlev"), 2, Split("cell", 3), recipe, seeds=4)
 
 

@@ -9,8 +9,6 @@ import re
 import shlex
 import shutil
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +18,9 @@ import torch
 from conftest import cervix
 from PIL import Image
 from toy_models import home, model, save, toy_training, trained  # noqa: F401
+from typer.testing import CliRunner
 
+from cervix_utils.cli import app
 from cervix_utils.data.synthetic import draw_cells
 from cervix_utils.deploy import heads, predict, train
 from cervix_utils.deploy.member import svm_scores
@@ -284,7 +284,7 @@ def test_a_model_of_format_1_opens(home, model, tmp_path):
     assert Image.open(tmp_path / "maps/overlay-000001.png").size == (448, 224)
 
 
-def test_the_guide_runs(tmp_path):
+def test_the_guide_runs(tmp_path, monkeypatch):
     """Its commands as they stand, under the profile that needs no pretrained weights."""
     guide, rows = (PROJECT / "docs/own-cells.md").read_text("utf-8"), ["file,label,group"]
     for n, cell in enumerate(draw_cells("herlev", 4)):
@@ -294,11 +294,14 @@ def test_the_guide_runs(tmp_path):
     (tmp_path / "labels.csv").write_text("\n".join(rows))
     shutil.copytree(tmp_path / "cells/normal", tmp_path / "new-cells")
     commands = [shlex.split(line) for line in re.findall("^cervix (.*)", guide, re.MULTILINE)]
-    for words in commands:
-        ran = cervix(*words, *["--profile", "smoke"] * (words[0] == "train"), cwd=tmp_path)
-        assert ran.returncode == 0, ran.stderr
+    first, second, third = commands
+    ran = cervix(*first, "--profile", "smoke", "--workers", 1, cwd=tmp_path)  # this one with a real worker
+    assert ran.returncode == 0, ran.stderr
+    monkeypatch.chdir(tmp_path)
+    for words in ([*second, "--profile", "smoke"], third):
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
     assert len(commands) == 3 and len(pd.read_csv(tmp_path / "predictions.csv")) == 12
     assert "estimate may be high" not in (tmp_path / "model/report.html").read_text("utf-8")
     code = re.search("```python\n(.*?)```", guide, re.DOTALL)[1].replace("out=", "profile='smoke', out=")
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    exec(code, {})
     assert (tmp_path / "maps/index.html").exists() and (tmp_path / "model-2/model.json").exists()

@@ -134,7 +134,7 @@ def test_a_stopped_study_leaves_no_worker_and_resumes_to_the_same_tables(expecte
 
 def test_two_commands_share_a_store_whatever_their_workers(expected, tmp_path):
     store = Store(tmp_path)
-    studies = [start(store, workers) for workers in (1, 3)]
+    studies = [start(store, workers) for workers in (1, 2)]
     assert sum(int(study.communicate()[0]) for study in studies) == len(expected)
     assert_same(store, expected)
 

@@ -30,8 +30,9 @@ sys.modules["google.colab"] = types.SimpleNamespace(drive=drive)
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     copy = tmp_path_factory.mktemp("source") / "my project"
+    bulk = shutil.ignore_patterns("__pycache__", "*.ipynb", "entries")  # slow to pack
     for name in ("cervix_utils", "notebooks", "results"):
-        shutil.copytree(PROJECT / name, copy / name)
+        shutil.copytree(PROJECT / name, copy / name, ignore=bulk)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(PROJECT / name, copy)
     return copy
@@ -97,6 +98,7 @@ def test_the_first_cell_installs_the_project_and_nothing_else(project, python, t
             archive.writestr(f"__MACOSX/{project.name}/._pyproject.toml", "")
     if kind == "git":
         repository = shutil.copytree(project, tmp_path / "repository")
+        shutil.copytree(PROJECT / "results/entries", repository / "results/entries")
         for words in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m t"):
             subprocess.run(["git", *words.split()], cwd=repository, check=True, capture_output=True)
         source = repository.as_uri()
