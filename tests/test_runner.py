@@ -224,6 +224,15 @@ def test_publishing_keeps_the_unused_entries_that_are_listed(source, tmp_path, m
         published_after_using()
 
 
+def test_a_link_in_a_caption_can_be_clicked(tmp_path):
+    item = {"caption": "Cells. See <https://example.org/1.v2>. Not <b>.", "stamp": "", "html": ""}
+    record = {"profile": {"name": "quick", "synthetic": False}, "items": {"cells": item}}
+    files.write_json(record_path(tmp_path, "01_data"), record)
+    write_report(tmp_path)
+    page = (tmp_path / "pages/01_data.html").read_text("utf-8")
+    assert '<a href="https://example.org/1.v2"' in page and "Not &lt;b&gt;.</p>" in page
+
+
 def test_notebooks_that_ran_as_scripts_get_pages_with_the_scorecard_after_the_studies(tmp_path):
     for name in ("11_scorecard", "12_other_laboratories", "13_your_turn"):
         item = {"caption": f"A Table 1: of {name} <b>.", "stamp": "", "html": ""}
