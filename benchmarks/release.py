@@ -40,7 +40,8 @@ from cervix_utils.training.catalogue import pretrained_file
 RELEASE = "715906d"  # the commit of 0.3.0
 SHORT_MODEL_OF_THE_RELEASE = """
 import dataclasses, sys
-from cervix_utils import deploy, profiles
+from cervix_utils import deploy
+from cervix_utils.training import profiles
 profiles.PROFILES["short"] = dataclasses.replace(profiles.CPU, our_epochs=1)
 folder, labels, out, pixel_size = sys.argv[1:]
 deploy.train(folder, out, labels, profile="short", folds=2, pixel_size=float(pixel_size))

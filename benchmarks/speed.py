@@ -102,17 +102,19 @@ def gradcam(cells: Cells) -> Stages:
     return [[Explain(Run(cells, 2, Split("cell", 2), fold, recipe)) for fold in range(2)]]
 
 
-# Each study comes whole and, for a baseline that is slow to start a run, with fewer runs.
 STUDIES: dict[str, list[Study]] = {
     "training": [partial(training, size=96)],
     "training_224": [partial(training, size=224)],
-    "grid": [partial(grids, folds=2), partial(grids, folds=1)],
-    "study_a": [partial(study_a, seeds=10), partial(study_a, seeds=2)],
+    "grid": [partial(grids, folds=2)],
+    "study_a": [partial(study_a, seeds=10)],
 }
+if not ON_CPU:  # starting its runs may take the baseline all the time, so there are versions with fewer
+    STUDIES["grid"].append(partial(grids, folds=1))
+    STUDIES["study_a"].append(partial(study_a, seeds=2))
 
 
 def fitted(versions: list[Study], herlev: Cells, paces: dict[int, Pace], allowed_s: float) -> Stages:
-    """The study on as many cells as the baseline can train on in the time. It has at least UNIT."""
+    """The first version that fits the time, on as many cells as the baseline can take, and at least UNIT."""
     for study in versions:
         runs = list(itertools.chain(*study(sample(herlev, UNIT))))
         pace = paces[runs[0].recipe.size]
