@@ -15,13 +15,14 @@ from cervix_utils.deploy.model import OUT_OF_FOLD, READY, SETTINGS, WEIGHTS, Mod
 from cervix_utils.deploy.writing.field_picture import draw_field
 from cervix_utils.files import PROJECT
 
+SENSITIVITY = 0.95  # most of CRIC's cells are normal, so the likelier class would miss many abnormal ones
 PICTURE = PROJECT / "docs/field.jpg"
 
 
 def make_model(data: Path) -> None:
     """The model's report is left out: docs/ready.md takes its place."""
     with tempfile.TemporaryDirectory() as folder:
-        train(data, folder, recipe="transfer", profile="cpu", classes=2, float16=True)
+        train(data, folder, recipe="transfer", profile="cpu", sensitivity=SENSITIVITY, float16=True)
         READY.mkdir(exist_ok=True)
         for name in (SETTINGS, WEIGHTS, OUT_OF_FOLD):
             shutil.copyfile(Path(folder, name), READY / name)
