@@ -201,7 +201,7 @@ if cric:
         "Balanced accuracy in percent on one development fold of CRIC, under each shift. Each network was "
         "trained once, so a point is within chance."
     )
-    study.table("transfer_search", search.round(1), caption, trials, best=search["mean"].idxmax())
+    study.table("transfer_search", search, caption, trials, best=search["mean"].idxmax())
 
 # %% [markdown]
 # At the published size, no candidate beats the starting point by a point, and those that come out ahead cost
@@ -260,18 +260,18 @@ moved = study.compute(jobs)
 abroad, rows = {}, []
 for (source, target, recipe), results in moved.items():
     abroad[source, target, recipe] = predictions = cu.transfer_outcomes(results, as_normal=["metaplastic"])
-    row = {"trained_on": source, "scored_on": target, "recipe": recipe} | scores_of(predictions)
+    row = {"transfer": f"{source} to {target}", "recipe": recipe} | scores_of(predictions)
     if target == "SIPaKMeD":
-        row |= auc(cu.transfer_outcomes(results)).columns("auc_as_paper_b")
+        row |= auc(cu.transfer_outcomes(results)).columns("auc_other_reading")
     rows.append(row)
     key = "paper_a" if recipe == "paper A" else recipe
     study.headline(data_sets[target], 2, "transfer", key, predictions, results, trained_on=data_sets[source])
 
 # %%
 if pairs:
-    show = {"trained_on": "trained on", "scored_on": "scored on", "recipe": "recipe"} | SCORES
+    show = {"transfer": "transfer", "recipe": "recipe"} | SCORES
     if sipakmed:
-        show["auc_as_paper_b"] = "AUC, metaplastic as abnormal"
+        show["auc_other_reading"] = "AUC, metaplastic as abnormal"
     caption = (
         "Each model on another data set, in percent. The 95% intervals allow for the groups of cells that were "
         "scored, but not for the luck of the one training."
@@ -280,11 +280,22 @@ if pairs:
 
 # %%
 if pairs:
-    balanced = {}
+    balanced, names = {}, {"paper A": "paper A's recipe", "transfer": "transfer recipe"}
     for (source, target, recipe), predictions in abroad.items():
-        balanced[f"{source} to {target}", f"{recipe} recipe"] = accuracy(predictions, balanced=True)
+        balanced[f"{source} to {target}", names[recipe]] = accuracy(predictions, balanced=True)
     figure = plots.compare(balanced, "balanced accuracy (%), with 95% intervals")
     study.figure("transfer_plot", figure, "Each model on another data set. Guessing scores 50.", moved)
+
+# %%
+sentences = []
+for source, target in pairs:
+    gain = difference(abroad[source, target, "transfer"], abroad[source, target, "paper A"], balanced=True)
+    outcome = gain.sign("better than", "worse than", "not clearly apart from")
+    sentences.append(
+        f"- {source} to {target}: the transfer recipe is **{outcome}** paper A's, at {gain} points."
+    )
+if pairs:
+    say("\n".join(sentences))
 
 # %% [markdown]
 # Which cells does a model misread there? A class's *recall* is the share of its cells that are rightly called
