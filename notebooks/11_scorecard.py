@@ -175,7 +175,8 @@ for trained_on, dataset in sorted(set(zip(transfers["trained_on"], transfers["da
             sources.append(result.provenance)
 
 # %%
-figure = plots.compare(scores, "accuracy (%), with 95% intervals", published)
+label = "accuracy (%), with 95% intervals\n(balanced, if trained on another set)"
+figure = plots.compare(scores, label, published)
 caption = "The main results, each at the largest image size that was run. For a transfer, balanced accuracy."
 study.figure("headline_plot", figure, caption, sources)
 

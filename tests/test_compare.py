@@ -209,7 +209,8 @@ def publish_cric(results):
     manifest = manifest.assign(checksum="", format="PNG", **CRIC.groups(manifest))
     cells, split = Cells("cric", manifest, has_pixels=False), Split("field", 5)
     runs = every_fold(cells, 2, split, CPU.paper_a_on(cells))
-    runs += [run for recipe in CPU.transfer.values() for run in every_fold(cells, 6, split, recipe)]
+    (transfer,) = CPU.networks("transfer", cells).values()
+    runs += every_fold(cells, 6, split, transfer)
     entries = [Entry("cells", {}, 0, manifest, {}, {})]
     for run in runs:
         logits = pd.DataFrame(np.eye(run.classes)[cells.labels(run.classes)]).add_prefix("logit_")
