@@ -15,7 +15,7 @@
 # **You will learn** how to choose a recipe for data that you must not look at, how far models travel between
 # laboratories, and how to measure what stops them.
 #
-# **Run time** on two cores: about 3 minutes under `quick`. Whatever needs a data set that is not at hand is
+# **Run time** on two cores: about 4 minutes under `quick`. Whatever needs a data set that is not at hand is
 # left out.
 
 # %% cellView="form" jupyter={"source_hidden": true}
