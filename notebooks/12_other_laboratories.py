@@ -123,9 +123,8 @@ if cric:
     for conclusion, (chosen, other) in conclusions.items():
         pair = outcomes(at_home[chosen]), outcomes(at_home[other])
         gain, balanced_gain = difference(*pair), difference(*pair, balanced=True)
-        rows.append(
-            {"conclusion": conclusion} | gain.columns("gain") | balanced_gain.columns("balanced_gain")
-        )
+        row = {"conclusion": conclusion} | gain.columns("gain")
+        rows.append(row | balanced_gain.columns("balanced_gain"))
         in_accuracy = gain.sign("holds", "is reversed", "is not shown")
         in_balanced = balanced_gain.sign("holds", "is reversed", "is not shown")
         sentences.append(
@@ -178,7 +177,8 @@ if cric:
     development = replace(by_field, seed=100)
     tried, jobs = {}, {}
     for name, recipe in networks.items():
-        tried[name] = run = cu.Run(cric, 6, development, 0, recipe, keep={"weights"})
+        run = cu.Run(cric, 6, development, 0, recipe, keep={"weights"})
+        tried[name] = run
         jobs[name, "as it is"] = [run]
         for condition, shift in shifts.items():
             jobs[name, condition] = [cu.Transfer(run, cric, shift)]
@@ -237,18 +237,16 @@ sources, whole = {}, Split("all")
 for title, cells in data_sets.items():
     sources[title, "paper A"] = every_fold(cells, 2, whole, study.profile.paper_a_on(cells), keep=["weights"])
     (transfer,) = study.profile.networks("transfer", cells).values()  # a small set gets more epochs
-    sources[title, "transfer"] = every_fold(
-        cells, len(cells.dataset.classes), whole, transfer, keep=["weights"]
-    )
+    own_classes = len(cells.dataset.classes)
+    sources[title, "transfer"] = every_fold(cells, own_classes, whole, transfer, keep=["weights"])
 
 # %%
 pairs = list(permutations(data_sets, 2))
 jobs = {}
 for source, target in pairs:
     for recipe in ("paper A", "transfer"):
-        jobs[source, target, recipe] = [
-            cu.Transfer(run, data_sets[target]) for run in sources[source, recipe]
-        ]
+        runs = sources[source, recipe]
+        jobs[source, target, recipe] = [cu.Transfer(run, data_sets[target]) for run in runs]
 moved = study.compute(jobs)
 
 # %% [markdown]
@@ -256,10 +254,17 @@ moved = study.compute(jobs)
 # as abnormal, and so do the models that learn from SIPaKMeD. A model of Herlev or CRIC is right to call them
 # normal, so where SIPaKMeD is scored, they count as normal. The table's last column scores them as paper B does.
 
+
+# %%
+def outcomes_abroad(results):
+    return cu.transfer_outcomes(results, as_normal=["metaplastic"])
+
+
 # %%
 abroad, rows = {}, []
 for (source, target, recipe), results in moved.items():
-    abroad[source, target, recipe] = predictions = cu.transfer_outcomes(results, as_normal=["metaplastic"])
+    predictions = outcomes_abroad(results)
+    abroad[source, target, recipe] = predictions
     row = {"transfer": f"{source} to {target}", "recipe": recipe} | scores_of(predictions)
     if target == "SIPaKMeD":
         row |= auc(cu.transfer_outcomes(results)).columns("auc_other_reading")
@@ -305,9 +310,8 @@ if pairs:
 rows = {}
 for (source, target, recipe), predictions in abroad.items():
     for name, of_class in predictions.groupby("original_class", sort=False):
-        row = rows.setdefault(
-            (target, name, source), {"scored_on": target, "class": name, "trained_on": source}
-        )
+        heading = {"scored_on": target, "class": name, "trained_on": source}
+        row = rows.setdefault((target, name, source), heading)  # both recipes share a row
         row |= accuracy(of_class).columns(recipe)
 recalls = pd.DataFrame(rows.values())
 
@@ -336,16 +340,15 @@ targets = [target for source, target in pairs if source == "CRIC"]
 jobs = {}
 for target in targets:
     for candidate in looked_at:
-        jobs[target, candidate] = [
-            cu.Transfer(tried[name], data_sets[target]) for name in candidates[candidate]
-        ]
+        runs = [tried[name] for name in candidates[candidate]]
+        jobs[target, candidate] = [cu.Transfer(run, data_sets[target]) for run in runs]
 others = study.compute(jobs)
 
 # %%
 if cric:
     rows = []
     for (target, candidate), results in others.items():
-        predictions = cu.transfer_outcomes(results, as_normal=["metaplastic"])
+        predictions = outcomes_abroad(results)
         rows.append({"scored_on": target, "candidate": candidate} | scores_of(predictions))
     caption = "Five of the candidates on the other data sets. Percent, with 95% intervals."
     show = {"scored_on": "scored on", "candidate": "candidate"} | SCORES
@@ -368,7 +371,10 @@ KINDS = {
 
 def of_shared_kinds(predictions, source):
     known = set(data_sets[source].dataset.classes)
-    shared = [name for names in KINDS.values() if known & set(names) for name in names]
+    shared = []
+    for names in KINDS.values():
+        if known & set(names):
+            shared += names
     return predictions[predictions["original_class"].isin(shared)]
 
 
@@ -381,7 +387,8 @@ def of_shared_kinds(predictions, source):
 colours = study.compute({title: [cu.Colours(cells)] for title, cells in data_sets.items()})
 jobs = {}
 for source, target in pairs:
-    same_stain = Shift.matching(colours[target][0].table, wanted=colours[source][0].table)
+    (of_source,), (of_target,) = colours[source], colours[target]
+    same_stain = Shift.matching(of_target.table, wanted=of_source.table)
     for cause, shift in {"stain": same_stain, "outline": shifts["cropped"]}.items():
         runs = sources[source, "transfer"]
         jobs[source, target, cause] = [cu.Transfer(run, data_sets[target], shift) for run in runs]
@@ -394,8 +401,7 @@ for source, target in pairs:
     without[pair, "as it is"] = predictions
     without[pair, "shared classes"] = of_shared_kinds(predictions, source)
     for cause in ("stain", "outline"):
-        results = shifted[source, target, cause]
-        without[pair, f"same {cause}"] = cu.transfer_outcomes(results, as_normal=["metaplastic"])
+        without[pair, f"same {cause}"] = outcomes_abroad(shifted[source, target, cause])
 
 # %%
 if pairs:
@@ -439,8 +445,8 @@ if pairs:
 # %%
 if cric:
     by_batch = Split("batch", study.profile.folds)
-    runs = {name: every_fold(herlev, 7, by_batch, recipe) for name, recipe in study.profile.ours.items()}
-    own_results = [result for results in study.compute(runs).values() for result in results]
+    by_network = study.cross_validate(herlev, study.profile.ours, split=by_batch, classes=7)
+    own_results = by_network["colour"] + by_network["grey"] + by_network["whole"]
     own = outcomes(own_results, 2).set_index("cell", drop=False)
     from_cric = abroad["CRIC", "Herlev", "transfer"].set_index("cell")["p_1"]
 

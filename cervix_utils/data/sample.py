@@ -12,9 +12,8 @@ from cervix_utils.data.images import decode
 from cervix_utils.files import PACKAGE
 
 FOLDER = PACKAGE / "sample"
-FIELD = (
-    "7f725f332e420bc3c96533e342802d4c"  # of field.jpg; it was chosen for its looks, and the cells were not
-)
+# The field in field.jpg. It was chosen for its looks, and the cells were not.
+FIELD = "7f725f332e420bc3c96533e342802d4c"
 # What each row of augmented.jpg shows: these augmentations, together.
 AUGMENTED_ROWS = (("flip",), ("colour",), ("affine",), ("flip", "colour", "affine"))
 
