@@ -120,9 +120,8 @@ def predicting(cells: Cells, count: int, sides: dict[str, Path], models: dict[st
 
 
 def rows(given: argparse.Namespace) -> Iterator[dict]:
-    sides = {"today": PROJECT}
-    if not given.today_only:
-        sides["release"] = unpack_release(cache_folder() / "release")
+    sides = {} if given.today_only else {"release": unpack_release(cache_folder() / "release")}
+    sides["today"] = PROJECT
     cells = cells_in(given.data, given.dataset)
     for recipe in [*default_members().values(), *CPU.ours.values()]:
         pretrained_file(recipe.model)  # no side waits for a download

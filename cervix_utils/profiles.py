@@ -25,7 +25,7 @@ from cervix_utils.training.recipes import Recipe
 
 HERLEV_CELLS = 917
 # Our recipes, with the fewest and the most cells that their epochs suit. `Profile` has a property for each.
-OUR_RECIPES = {"ours": (300, 5000), "transfer": (5000, math.inf)}
+OUR_RECIPES = {"fast": (300, 5000), "ours": (300, 5000), "transfer": (5000, math.inf)}
 MOST_STRETCH = 4  # a small set trains for at most this many times a recipe's epochs
 WARMUP_SHARE = 0.15  # of the epochs, once they are stretched
 
@@ -73,6 +73,7 @@ class Profile:
     b_full_controls: tuple[str, ...] = ()  # those of them whose other classifiers and controls do too
     a_same_steps: bool = False  # notebook 12 gives paper A's recipe Herlev's number of steps on a larger set
     our_epochs: int = 40
+    fast_epochs: int = 22
     transfer_epochs: int = 10
     transfer_blocks: int = 6
     split_seeds: int = 3  # of Herlev by cell, in notebook 10
@@ -179,6 +180,20 @@ class Profile:
         return {"colour": colour, "grey": grey, "whole": whole}
 
     @property
+    def fast(self) -> dict[str, Recipe]:
+        """Two halved networks, with fewer epochs and one view: on the nucleus, and on the whole crop."""
+        ours = self.ours
+        lighter: dict[str, Any] = {
+            "blocks": self.transfer_blocks,
+            "size": ours["colour"].size,
+            "epochs": self.fast_epochs,
+            "warmup_epochs": max(1, round(WARMUP_SHARE * self.fast_epochs)),
+            "rate": 4e-4,
+            "views": 1,
+        }
+        return {"grey": replace(ours["grey"], **lighter), "whole": replace(ours["whole"], **lighter)}
+
+    @property
     def transfer(self) -> dict[str, Recipe]:
         """The networks of the recipe for other laboratories. Notebook 12 shows how it was chosen."""
         colour = replace(
@@ -267,6 +282,7 @@ QUICK = replace(
     b_seeds=2,
     b_full_size=(),
     our_epochs=6,
+    fast_epochs=4,
     transfer_epochs=2,
     split_seeds=1,
     generations=10,
@@ -289,6 +305,7 @@ SMOKE = replace(
     b_model=TOY_VIT,
     b_baselines=(TOY_CNN,),
     our_epochs=2,
+    fast_epochs=2,
     transfer_blocks=1,
     swarms=2,
     particles=4,

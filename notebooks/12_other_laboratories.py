@@ -101,10 +101,11 @@ if cric:
 
 # %% [markdown]
 # Paper B holds that its swarm finds better features for the SVM. The control gives the same SVM all of them.
+# Each fold has one swarm.
 
 # %%
 if cric:
-    paper_b = study.profile.paper_b
+    paper_b = replace(study.profile.paper_b, swarms=1)
     searches = study.compute({"B": paper_b.searches(paper_b.runs(cric, 2, by_field))})["B"]
     unselected = [
         cu.Classify(search.run, range(len(search.table)), "SVM", paper_b.svm) for search in searches
