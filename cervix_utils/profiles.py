@@ -73,7 +73,7 @@ class Profile:
     b_full_controls: tuple[str, ...] = ()  # those of them whose other classifiers and controls do too
     a_same_steps: bool = False  # notebook 12 gives paper A's recipe Herlev's number of steps on a larger set
     our_epochs: int = 40
-    fast_epochs: int = 22
+    fast_epochs: int = 24
     transfer_epochs: int = 10
     transfer_blocks: int = 6
     split_seeds: int = 3  # of Herlev by cell, in notebook 10
@@ -190,8 +190,10 @@ class Profile:
             "warmup_epochs": max(1, round(WARMUP_SHARE * self.fast_epochs)),
             "rate": 4e-4,
             "views": 1,
+            "merged_loss": 1,
         }
-        return {"grey": replace(ours["grey"], **lighter), "whole": replace(ours["whole"], **lighter)}
+        colour = replace(ours["colour"], augment=("flip", "turn", "focus", "stain"), **lighter)
+        return {"colour": colour, "whole": replace(ours["whole"], **lighter)}
 
     @property
     def transfer(self) -> dict[str, Recipe]:

@@ -11,8 +11,8 @@
 #
 # Both papers stretch every crop to one size, which hides the size of the nucleus: the first thing that a
 # cytologist looks at. Notebook 09 also found a model that leans on the stain. So we give the same small ViT three
-# views of a cell, train it for longer, and average the answers. It needs nothing but a plain image at prediction
-# time, and `cervix train` uses this recipe.
+# views of a cell, train it for longer, and average the answers. This recipe, `ours`, needs nothing but a plain
+# image at prediction time. We then cut its cost, which gives `fast`, the recipe that `cervix train` uses.
 #
 # **You will learn** to change one thing at a time, to report a recipe on splits that did not choose it, and to
 # test whether a gain comes from where you think it does.
@@ -309,6 +309,84 @@ for test in ("Herlev by cell", "Herlev by batch"):
     )
 
 # %% [markdown]
+# ## Most of the gain for less: `fast`
+# Three networks and 40 epochs take long on a laptop. The recipe `fast` has two networks, keeps the first half
+# of each one's blocks, trains for about half the epochs, and scores one view. It was chosen on the development
+# splits too. Here it takes the same tests as `ours`, and one fold of CRIC's fields.
+
+# %%
+cric = study.optional_cells("cric")
+jobs = {}
+for test, (cells, _, split, splits) in tests.items():
+    jobs[test, "fast"] = []
+    for recipe in study.profile.fast.values():
+        jobs[test, "fast"] += every_fold(cells, len(cells.dataset.classes), split, recipe, splits=splits)
+if cric:
+    scored_on["CRIC, one fold by field"] = (cric, 2, "field")
+    for model in ("ours", "fast"):
+        networks = study.profile.networks(model, cric).values()
+        jobs["CRIC, one fold by field", model] = [
+            cu.Run(cric, 6, Split("field", folds), 0, recipe) for recipe in networks
+        ]
+results |= study.compute(jobs)
+
+# %%
+rows = {}
+for test, (cells, classes, split) in scored_on.items():
+    if test == "transfer":
+        continue
+    of_fast, of_ours = outcomes(results[test, "fast"], classes), outcomes(results[test, "ours"], classes)
+    measures = {test: False}
+    if split in ("batch", "field"):  # there, one class is found far less often than the other
+        measures[f"{test}, balanced"] = True
+    for name, balanced in measures.items():
+        rows[name] = accuracy(of_fast, balanced).columns("fast") | accuracy(of_ours, balanced).columns("ours")
+        rows[name] |= difference(of_fast, of_ours, balanced=balanced).columns("change")
+    if test in tests:
+        study.headline(cells, classes, split, "fast", of_fast, results[test, "fast"])
+
+# %%
+table = pd.DataFrame(rows.values(), pd.Index(rows, name="test"))
+caption = "The accuracy of our two recipes, and the paired change from `ours` to `fast`. Percent, with 95% intervals."
+compared = [found for (_, model), found in results.items() if model in ("fast", "ours")]
+study.table("better_fast", table, caption, compared)
+
+# %% [markdown]
+# All four methods have run on paper B's splits, so there we can set accuracy against the work of training.
+# The best method would lie at the top left.
+
+# %%
+labels = {"paper A": "paper A's recipe", "paper B": "paper B's method", "fast": "fast", "ours": "ours"}
+on_b_split = {test: classes for test, (_, classes, split) in scored_on.items() if split == "holdout"}
+
+
+def work_of(found):
+    """Each network counts once, however many swarms were run on it."""
+    return sum(run.cost for run in {result.run for result in found})
+
+
+rows = {}
+for test, classes in on_b_split.items():
+    for model in labels:
+        found = results[test, model]
+        rows[test, model] = {"cost": work_of(found) / work_of(results[test, "paper A"])}
+        rows[test, model] |= accuracy(outcomes(found, classes)).columns("accuracy")
+costs = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["test", "method"]))
+
+# %%
+figure, axes = plots.panels({test: test for test in on_b_split}, height=3.2)
+for test, ax in axes.items():
+    for (model, row), marker in zip(costs.loc[test].iterrows(), "osD^", strict=True):
+        reach = [[row["accuracy"] - row["accuracy_low"]], [row["accuracy_high"] - row["accuracy"]]]
+        ax.errorbar(row["cost"], row["accuracy"], reach, fmt=marker, label=labels[model])
+    ax.set(xscale="log", xlabel="work of training, as a multiple of paper A's", ylabel="accuracy (%)")
+    ax.xaxis.set_major_formatter("{x:g}")
+ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+caption = "Accuracy, with 95% intervals, against the work of training (network × pixels × epochs)."
+sources = [results[test, model] for test, model in costs.index]
+study.figure("better_accuracy_against_cost", figure, caption, sources)
+
+# %% [markdown]
 # ## Is it the nucleus, or the padding?
 # A small crop does not fill the window, and most small crops are abnormal. So the padding alone is a clue. We
 # train the colour network on nothing but the crop's outline, and then on cells that are all cut to a small
@@ -366,17 +444,18 @@ study.table("better_magnification", pd.DataFrame(rows), caption, resized)
 # ## Which cells are still wrong?
 
 # %%
-wrong = {}
+wrong, sources = {}, []
 for test in ("Herlev by cell", "Herlev, 7 classes", "Herlev by batch", "transfer"):
     if test in scored_on:
         right = predictions[test, "ours"].groupby("original_class")["correct"].mean()
         wrong[test.replace(" ", "\n", 1)] = 100 * (1 - right)
+        sources.append(results[test, "ours"])
 wrong = pd.DataFrame(wrong).loc[list(herlev.dataset.classes)]
 figure, ax = plt.subplots(figsize=(7, 3.4))
 sns.heatmap(wrong, annot=True, fmt=".0f", cmap="Reds", vmin=0, vmax=100, cbar=False, ax=ax).set(ylabel="")
 ax.tick_params(rotation=0)
-caption = "The share of each Herlev class that our recipe calls wrongly, in %."
-study.figure("better_errors", figure, caption, results)
+caption = "The share of each Herlev class that `ours` calls wrongly, in %."
+study.figure("better_errors", figure, caption, sources)
 study.finish()
 
 # %% [markdown]

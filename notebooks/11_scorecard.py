@@ -151,7 +151,7 @@ published = {
     "Herlev, 2 classes, B's split": paper_value["b_herlev2"],
     "SIPaKMeD, 5 classes, B's split": paper_value["b_sipakmed5"],
 }
-our_recipes = {"our recipe": "ours", "our transfer recipe": "transfer"}
+our_recipes = {"our recipe": "ours", "our fast recipe": "fast", "our transfer recipe": "transfer"}
 
 # %%
 scores, sources = {}, []

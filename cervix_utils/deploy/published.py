@@ -183,6 +183,8 @@ def _versions(
             weights = recipe.class_weights if classes == 2 else None
             yield [replace(recipe, class_weights=weights)], classes
     elif method == "paper_b":
-        yield profile.for_b_task(f"{cells.name}{classes}").paper_b, classes
+        paper_b = profile.for_b_task(f"{cells.name}{classes}").paper_b
+        yield paper_b, classes
+        yield replace(paper_b, swarms=1), classes
     else:
         yield list(profile.networks(method, cells).values()), len(cells.dataset.classes)
