@@ -75,7 +75,7 @@ class Profile:
     our_epochs: int = 40
     fast_epochs: int = 24
     transfer_epochs: int = 10
-    transfer_blocks: int = 6
+    transfer_blocks: int = 6  # those of a ViT that `transfer` and `fast` keep
     split_seeds: int = 3  # of Herlev by cell, in notebook 10
     particles: int = 20
     generations: int = 30
@@ -181,7 +181,7 @@ class Profile:
 
     @property
     def fast(self) -> dict[str, Recipe]:
-        """Two halved networks, with fewer epochs and one view: on the nucleus, and on the whole crop."""
+        """Two of the networks of `ours`, each with half its blocks, fewer epochs and one view."""
         ours = self.ours
         lighter: dict[str, Any] = {
             "blocks": self.transfer_blocks,
@@ -190,10 +190,8 @@ class Profile:
             "warmup_epochs": max(1, round(WARMUP_SHARE * self.fast_epochs)),
             "rate": 4e-4,
             "views": 1,
-            "merged_loss": 1,
         }
-        colour = replace(ours["colour"], augment=("flip", "turn", "focus", "stain"), **lighter)
-        return {"colour": colour, "whole": replace(ours["whole"], **lighter)}
+        return {name: replace(ours[name], **lighter) for name in ("grey", "whole")}
 
     @property
     def transfer(self) -> dict[str, Recipe]:
