@@ -310,9 +310,10 @@ for test in ("Herlev by cell", "Herlev by batch"):
 
 # %% [markdown]
 # ## Most of the gain for less: `fast`
-# Three networks and 40 epochs take long on a laptop. The recipe `fast` has two networks, keeps the first half
-# of each one's blocks, trains for about half the epochs, and scores one view. It was chosen on the development
-# splits too. Here it takes the same tests as `ours`, and one fold of CRIC's fields.
+# Three networks and 40 epochs take long on a laptop. The recipe `fast` keeps only the grey and the whole-crop
+# network, and of each only the first half of its blocks. It trains for fewer epochs, and scores one view. It was
+# chosen on the development splits too. Here it takes the same tests as `ours` and, if CRIC is at hand, one
+# fold of its fields.
 
 # %%
 cric = study.optional_cells("cric")
@@ -347,7 +348,7 @@ for test, (cells, classes, split) in scored_on.items():
 
 # %%
 table = pd.DataFrame(rows.values(), pd.Index(rows, name="test"))
-caption = "The accuracy of our two recipes, and the paired change from `ours` to `fast`. Percent, with 95% intervals."
+caption = "The accuracy of our two recipes, and what changes with the fast one. Percent, with 95% intervals."
 compared = [found for (_, model), found in results.items() if model in ("fast", "ours")]
 study.table("better_fast", table, caption, compared)
 
@@ -454,7 +455,7 @@ wrong = pd.DataFrame(wrong).loc[list(herlev.dataset.classes)]
 figure, ax = plt.subplots(figsize=(7, 3.4))
 sns.heatmap(wrong, annot=True, fmt=".0f", cmap="Reds", vmin=0, vmax=100, cbar=False, ax=ax).set(ylabel="")
 ax.tick_params(rotation=0)
-caption = "The share of each Herlev class that `ours` calls wrongly, in %."
+caption = "The share of each Herlev class that our three networks call wrongly, in %."
 study.figure("better_errors", figure, caption, sources)
 study.finish()
 
