@@ -1,4 +1,4 @@
-"""Our default recipe against fastai's `fine_tune`: the time to its accuracy, and the final accuracy.
+"""One of our recipes against fastai's `fine_tune`: the time to its accuracy, and the final accuracy.
 
 Both learn normal from abnormal on the same CRIC crops, and are scored on crops of other fields. Install
 fastai first: pip install '.[benchmarks]'.
@@ -18,6 +18,7 @@ from common import (
     cervix,
     machine,
     options,
+    passed_on,
     report,
     scratch_engine,
     seconds,
@@ -177,7 +178,7 @@ def rows(engine: Engine, given: argparse.Namespace) -> Iterator[dict]:
         return trial.row() | gain | {"share_of_fastais_time": trial.seconds / best.seconds}
 
     model = cache_folder() / "model"
-    yield against_best(with_our_command(task, model, ["--profile", given.profile] if given.profile else []))
+    yield against_best(with_our_command(task, model, passed_on(given, "recipe", "profile")))
 
     recipes = [Recipe.from_json(values) for values in read_json(model / "model.json")["members"].values()]
     engine.hardware()  # the workers load their libraries
@@ -205,6 +206,7 @@ def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--cells", type=int, default=1000, help="about so many train, and as many are scored")
     parser.add_argument("--epochs", type=int, default=10, help="fastai's, after one for its head alone")
+    parser.add_argument("--recipe", help="for our train, in place of its default")
     parser.add_argument("--profile", help="for our train, such as smoke to try this script out")
     given = parser.parse_args()
     print(machine())

@@ -92,8 +92,8 @@ def default_members() -> dict[str, Recipe]:
     return members_of(RECIPES[0], CPU)
 
 
-def short_model(cells: Cells, folder: Path) -> Path:
-    """A model of the default recipe, barely trained: it predicts no faster or slower for that."""
+def short_model(cells: Cells, folder: Path, recipe: str | None = None) -> Path:
+    """A model of a recipe or the default, barely trained: it predicts no faster or slower for that."""
 
     def for_one_epoch(*arguments: Any) -> tuple[dict[str, Recipe], list[int]]:
         members, outputs = suited(*arguments)
@@ -101,8 +101,14 @@ def short_model(cells: Cells, folder: Path) -> Path:
 
     labels = write_labelled(cells, shuffled_rows(cells, SHORT_MODEL_CELLS), folder / "cells")
     with patch("cervix_utils.deploy.training.suited", for_one_epoch):
-        deploy.train(folder / "cells", folder / "model", labels, folds=2, pixel_size=cells.dataset.pixel_size)
+        pixel_size = cells.dataset.pixel_size
+        deploy.train(folder / "cells", folder / "model", labels, recipe, folds=2, pixel_size=pixel_size)
     return folder / "model"
+
+
+def passed_on(given: argparse.Namespace, *names: str) -> list[str]:
+    """Those of a script's options that were given, as arguments for `cervix`."""
+    return [f"--{name}={getattr(given, name)}" for name in names if getattr(given, name)]
 
 
 def python(*arguments: object, **settings: Any) -> None:

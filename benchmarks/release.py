@@ -1,4 +1,4 @@
-"""Time `cervix train` and `cervix predict`, with their defaults, against those of release 0.3.0.
+"""Time `cervix train` and `cervix predict` against those of release 0.3.0, which has its defaults.
 
 The release is taken from this checkout's git history. Both sides read the same BMP files, start with an empty
 cache, and are timed as whole commands. The release trains on 1,000 cells for about half an hour on two cores.
@@ -23,6 +23,7 @@ from common import (
     default_members,
     machine,
     options,
+    passed_on,
     python,
     report,
     scratch_engine,
@@ -81,24 +82,24 @@ def with_ratio(row: dict) -> dict:
     return row
 
 
-def training(cells: Cells, count: int, sides: dict[str, Path], models: dict[str, Path], extra: list) -> dict:
-    """Each side's model is put in `models`."""
+def training(cells: Cells, count: int, sides: dict[str, Path], models: dict[str, Path], extra: dict) -> dict:
+    """Each side gets its `extra` arguments, and its model is put in `models`."""
     folder = cache_folder() / f"train-{count}"
     labels = write_labelled(cells, shuffled_rows(cells, count), folder)
     row = {"name": "train", "cells": count}
     for side, code in sides.items():
         models[side] = folder.with_name(f"{side}-{count}")
-        arguments = ["--data", folder, "--labels", labels, "--pixel-size", cells.dataset.pixel_size, *extra]
-        row |= timed(side, code, "train", *arguments, "--out", models[side])
+        arguments = ["--data", folder, "--labels", labels, "--pixel-size", cells.dataset.pixel_size]
+        row |= timed(side, code, "train", *arguments, *extra[side], "--out", models[side])
         row[f"{side}_accuracy"] = read_json(models[side] / "model.json")["scores"]["accuracy"]
         print(f"{side} trained on {count:,} cells in {row[f'{side}_s']:.0f} s.", flush=True)
     return with_ratio(row)
 
 
-def barely_trained(cells: Cells, side: str, code: Path) -> Path:
+def barely_trained(cells: Cells, side: str, code: Path, recipe: str | None) -> Path:
     folder = cache_folder() / f"short-{side}"
     if side == "today":
-        return short_model(cells, folder)
+        return short_model(cells, folder, recipe)
     labels = write_labelled(cells, shuffled_rows(cells, SHORT_MODEL_CELLS), folder / "cells")
     arguments = [folder / "cells", labels, folder / "model", cells.dataset.pixel_size]
     python("-c", SHORT_MODEL_OF_THE_RELEASE, *arguments, **using(code))
@@ -111,10 +112,9 @@ def predicting(cells: Cells, count: int, sides: dict[str, Path], models: dict[st
     write_labelled(cells, shuffled_rows(cells, count), folder)
     row = {"name": "predict", "cells": count}
     for side, code in sides.items():
-        model = models.get(side) or barely_trained(cells, side, code)
         answers = folder.with_name(f"{side}-answers.csv")
         scale = ["--pixel-size", cells.dataset.pixel_size]
-        row |= timed(side, code, "predict", model, folder, *scale, "--csv", answers)
+        row |= timed(side, code, "predict", models[side], folder, *scale, "--csv", answers)
         row[f"{side}_answered"] = pd.read_csv(answers)["prediction"].count()
     return with_ratio(row)
 
@@ -129,9 +129,11 @@ def rows(given: argparse.Namespace) -> Iterator[dict]:
     if "train" in given.only:
         if max(given.cells) > len(cells):
             raise SystemExit(f"Error: {cells} has too few cells for --cells {max(given.cells)}.")
-        extra = ["--profile", given.profile] if given.profile else []
+        extra = {"release": passed_on(given, "profile"), "today": passed_on(given, "recipe", "profile")}
         for count in sorted(set(given.cells)):
             yield training(cells, count, sides, models, extra)
+    else:
+        models = {side: barely_trained(cells, side, code, given.recipe) for side, code in sides.items()}
     if "predict" in given.only:
         yield predicting(cells, given.files, sides, models)
 
@@ -143,6 +145,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=5000, help="for predict")
     parser.add_argument("--dataset", choices=("cric", "sipakmed", "herlev"), default="cric")
     parser.add_argument("--today-only", action="store_true", help="leave the release out")
+    parser.add_argument("--recipe", help="for today's train, in place of its default")
     parser.add_argument("--profile", help="for train, such as smoke to try this script out")
     given = parser.parse_args()
     print(machine())

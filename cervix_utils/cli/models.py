@@ -24,7 +24,7 @@ def train(
     out: Annotated[Path, typer.Option(help="The model's folder.")],
     labels: Labels = None,
     recipe: Annotated[
-        str | None, typer.Option(help="fast (the default), ours, transfer, paper_a or paper_b.")
+        str | None, typer.Option(help="ours (the default), fast, transfer, paper_a or paper_b.")
     ] = None,
     model: Annotated[
         str | None, typer.Option(help="A timm name, such as resnet18, in place of the recipe's backbone.")

@@ -87,8 +87,8 @@ def train(
     labels : path, optional
         A CSV file or workbook with each image's label and, if it is known, its group. For whole fields, a
         table that also has each cell's point or box, or QuPath's GeoJSON.
-    recipe : {"fast", "ours", "transfer", "paper_a", "paper_b"}, optional
-        By default "fast".
+    recipe : {"ours", "fast", "transfer", "paper_a", "paper_b"}, optional
+        By default "ours".
     profile : {"paper", "cpu", "quick", "smoke"}, optional
         By default "paper" with a CUDA GPU, and else "cpu".
     model : str, optional
