@@ -58,6 +58,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.ticker import LogLocator
 
 import cervix_utils as cu
 from cervix_utils import Split, Study, Window, accuracy, difference, every_fold, outcomes, plots, say
@@ -309,7 +310,7 @@ for test in ("Herlev by cell", "Herlev by batch"):
     )
 
 # %% [markdown]
-# ## What does a fifth of the work achieve?
+# ## How much does a lighter recipe lose?
 # Three networks and 40 epochs take long on a laptop. The recipe `fast` keeps only the grey and the whole-crop
 # network, and of each only the first half of its blocks. It trains for fewer epochs, and scores one view. It was
 # chosen on the development splits too. Here it takes the same tests as `ours` and, if CRIC is at hand, one
@@ -338,7 +339,7 @@ for test, (cells, classes, split) in scored_on.items():
         continue
     of_fast, of_ours = outcomes(results[test, "fast"], classes), outcomes(results[test, "ours"], classes)
     measures = {test: False}
-    if split in ("batch", "field"):  # there, one class is found far less often than the other
+    if split in ("batch", "field"):  # there, accuracy can hide the errors on the smaller class
         measures[f"{test}, balanced"] = True
     for name, balanced in measures.items():
         rows[name] = accuracy(of_fast, balanced).columns("fast") | accuracy(of_ours, balanced).columns("ours")
@@ -351,6 +352,13 @@ table = pd.DataFrame(rows.values(), pd.Index(rows, name="test"))
 caption = "The accuracy of our two recipes, and what changes with the fast one. Percent, with 95% intervals."
 compared = [found for (_, model), found in results.items() if model in ("fast", "ours")]
 study.table("better_fast", table, caption, compared)
+
+# %%
+change = table.loc["Herlev by cell", "change"]
+say(
+    f"On Herlev by cell, `fast` changes the accuracy by **{change:+.1f}** points. We had decided beforehand that "
+    "a default may lose at most one."
+)
 
 # %% [markdown]
 # All four methods have run on paper B's splits, so there we can set accuracy against the work of training.
@@ -381,6 +389,7 @@ for test, ax in axes.items():
         reach = [[row["accuracy"] - row["accuracy_low"]], [row["accuracy_high"] - row["accuracy"]]]
         ax.errorbar(row["cost"], row["accuracy"], reach, fmt=marker, label=labels[model])
     ax.set(xscale="log", xlabel="work of training, as a multiple of paper A's", ylabel="accuracy (%)")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     ax.xaxis.set_major_formatter("{x:g}")
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 caption = "Accuracy, with 95% intervals, against the work of training (network × pixels × epochs)."
