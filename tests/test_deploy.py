@@ -31,7 +31,7 @@ from cervix_utils.files import PROJECT, read_json
 pytestmark = pytest.mark.usefixtures("toy_training")
 
 
-@pytest.fixture(params=["ours", "paper_a", "paper_b"])
+@pytest.fixture(params=["ours", "fast", "paper_a", "paper_b"])
 def each_model(home, request):
     return trained(home, request.param)
 

@@ -37,7 +37,7 @@ class ThreadWorker(ThreadPoolExecutor):
 
 @pytest.fixture
 def toy_training(monkeypatch):
-    sizes = {"size": 32, "epochs": (20,), "b_epochs": 20, "our_epochs": 10}
+    sizes = {"size": 32, "epochs": (20,), "b_epochs": 20, "our_epochs": 10, "fast_epochs": 20}
     monkeypatch.setitem(PROFILES, "learning", Learning(**asdict(SMOKE) | sizes))
     monkeypatch.setitem(PROFILES, "brief", Learning(**asdict(SMOKE) | {"epochs": (10,)}))
     monkeypatch.setitem(PROFILES, "barely", replace(SMOKE, size=32, epochs=(1,)))
