@@ -9,6 +9,7 @@ from typing import Any
 
 from cervix_utils import files
 from cervix_utils.errors import CervixError
+from cervix_utils.profiles import PUBLISHED
 from cervix_utils.reporting.records import is_template, published_index, read_records, record_path
 
 Record = dict[str, Any]
@@ -137,6 +138,8 @@ def _is_current(record: Record, source: Path, profile: str, datasets: dict[str, 
     """Whether a record comes from this very code, and from the same copies of the data sets."""
     used = record.get("datasets", {})
     same_data = all(used[name] == datasets[name] for name in used.keys() & datasets.keys())
+    if profile == PUBLISHED:  # each notebook has the data sets that were published with it
+        same_data = True
     return same_data and record.get("signature") == _signature(source, profile)
 
 
