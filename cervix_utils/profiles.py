@@ -27,7 +27,7 @@ HERLEV_CELLS = 917
 # Our recipes, with the fewest and the most cells that their epochs suit. `Profile` has a property for each.
 OUR_RECIPES = {"ours": (300, 5000), "fast": (300, 5000), "transfer": (5000, math.inf)}
 MOST_STRETCH = 4  # a small set trains for at most this many times a recipe's epochs
-WARMUP_SHARE = 0.15  # of the epochs, once they are stretched
+WARMUP_SHARE = 0.15  # of the epochs
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Profile:
             rate=2e-4,
             weight_decay=0.05,
             smoothing=0,
-            warmup_epochs=max(1, round(0.15 * self.our_epochs)),
+            warmup_epochs=_warmup_for(self.our_epochs),
             decay=1,
             cosine=True,
             augment=("flip", "turn", "colour"),
@@ -187,7 +187,7 @@ class Profile:
             "blocks": self.transfer_blocks,
             "size": ours["colour"].size,
             "epochs": self.fast_epochs,
-            "warmup_epochs": max(1, round(WARMUP_SHARE * self.fast_epochs)),
+            "warmup_epochs": _warmup_for(self.fast_epochs),
             "rate": 4e-4,
             "views": 1,
         }
@@ -212,6 +212,11 @@ class Profile:
         return stretched(getattr(self, recipe), recipe, len(cells))
 
 
+def _warmup_for(epochs: int) -> int:
+    """How many of a training's epochs warm up."""
+    return max(1, round(WARMUP_SHARE * epochs))
+
+
 def stretched(networks: dict[str, Recipe], recipe: str, cells: int) -> dict[str, Recipe]:
     """More epochs for few cells, and fewer for many, keep the number of steps within reason."""
     fewest, most = OUR_RECIPES[recipe]
@@ -221,7 +226,7 @@ def stretched(networks: dict[str, Recipe], recipe: str, cells: int) -> dict[str,
     for name, network in networks.items():
         epochs = max(2, round(network.epochs * stretch))
         if epochs != network.epochs:
-            suited[name] = replace(network, epochs=epochs, warmup_epochs=max(1, round(WARMUP_SHARE * epochs)))
+            suited[name] = replace(network, epochs=epochs, warmup_epochs=_warmup_for(epochs))
     return suited
 
 

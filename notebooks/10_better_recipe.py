@@ -320,9 +320,10 @@ for test in ("Herlev by cell", "Herlev by batch"):
 cric = study.optional_cells("cric")
 jobs = {}
 for test, (cells, _, split, splits) in tests.items():
+    all_classes = len(cells.dataset.classes)
     jobs[test, "fast"] = []
     for recipe in study.profile.fast.values():
-        jobs[test, "fast"] += every_fold(cells, len(cells.dataset.classes), split, recipe, splits=splits)
+        jobs[test, "fast"] += every_fold(cells, all_classes, split, recipe, splits=splits)
 if cric:
     scored_on["CRIC, one fold by field"] = (cric, 2, "field")
     for model in ("ours", "fast"):
@@ -337,12 +338,14 @@ rows = {}
 for test, (cells, classes, split) in scored_on.items():
     if test == "transfer":
         continue
-    of_fast, of_ours = outcomes(results[test, "fast"], classes), outcomes(results[test, "ours"], classes)
+    of_fast = outcomes(results[test, "fast"], classes)
+    of_ours = outcomes(results[test, "ours"], classes)
     measures = {test: False}
     if split in ("batch", "field"):  # there, accuracy can hide the errors on the smaller class
         measures[f"{test}, balanced"] = True
     for name, balanced in measures.items():
-        rows[name] = accuracy(of_fast, balanced).columns("fast") | accuracy(of_ours, balanced).columns("ours")
+        rows[name] = accuracy(of_fast, balanced).columns("fast")
+        rows[name] |= accuracy(of_ours, balanced).columns("ours")
         rows[name] |= difference(of_fast, of_ours, balanced=balanced).columns("change")
     if test in tests:
         study.headline(cells, classes, split, "fast", of_fast, results[test, "fast"])
@@ -374,26 +377,25 @@ def work_of(found):
     return sum(run.cost for run in {result.run for result in found})
 
 
-rows = {}
+points = {}
 for test, classes in on_b_split.items():
     for model in labels:
         found = results[test, model]
-        rows[test, model] = {"cost": work_of(found) / work_of(results[test, "paper A"])}
-        rows[test, model] |= accuracy(outcomes(found, classes)).columns("accuracy")
-costs = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["test", "method"]))
+        cost = work_of(found) / work_of(results[test, "paper A"])
+        points[test, model] = cost, accuracy(outcomes(found, classes))
 
 # %%
 figure, axes = plots.panels({test: test for test in on_b_split}, height=3.2)
 for test, ax in axes.items():
-    for (model, row), marker in zip(costs.loc[test].iterrows(), "osD^", strict=True):
-        reach = [[row["accuracy"] - row["accuracy_low"]], [row["accuracy_high"] - row["accuracy"]]]
-        ax.errorbar(row["cost"], row["accuracy"], reach, fmt=marker, label=labels[model])
+    for model, marker in zip(labels, "osD^", strict=True):
+        cost, (value, low, high) = points[test, model]
+        ax.errorbar(cost, value, [[value - low], [high - value]], fmt=marker, label=labels[model])
     ax.set(xscale="log", xlabel="work of training, as a multiple of paper A's", ylabel="accuracy (%)")
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     ax.xaxis.set_major_formatter("{x:g}")
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 caption = "Accuracy, with 95% intervals, against the work of training (network × pixels × epochs)."
-sources = [results[test, model] for test, model in costs.index]
+sources = [results[test, model] for test, model in points]
 study.figure("better_accuracy_against_cost", figure, caption, sources)
 
 # %% [markdown]

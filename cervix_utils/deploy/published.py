@@ -185,6 +185,6 @@ def _versions(
     elif method == "paper_b":
         paper_b = profile.for_b_task(f"{cells.name}{classes}").paper_b
         yield paper_b, classes
-        yield replace(paper_b, swarms=1), classes
+        yield replace(paper_b, swarms=1), classes  # as on CRIC, in notebook 12
     else:
         yield list(profile.networks(method, cells).values()), len(cells.dataset.classes)

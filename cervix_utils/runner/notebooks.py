@@ -136,11 +136,12 @@ def _published_findings() -> dict[str, Record]:
 
 def _is_current(record: Record, source: Path, profile: str, datasets: dict[str, Any]) -> bool:
     """Whether a record comes from this very code, and from the same copies of the data sets."""
+    if record.get("signature") != _signature(source, profile):
+        return False
+    if profile == PUBLISHED:  # the signature covers the data sets that were published with the notebook
+        return True
     used = record.get("datasets", {})
-    same_data = all(used[name] == datasets[name] for name in used.keys() & datasets.keys())
-    if profile == PUBLISHED:  # each notebook has the data sets that were published with it
-        same_data = True
-    return same_data and record.get("signature") == _signature(source, profile)
+    return all(used[name] == datasets[name] for name in used.keys() & datasets.keys())
 
 
 def _signature(source: Path, profile: str) -> str:
