@@ -25,7 +25,7 @@ from cervix_utils.training.recipes import Recipe
 
 HERLEV_CELLS = 917
 # Our recipes, with the fewest and the most cells that their epochs suit. `Profile` has a property for each.
-OUR_RECIPES = {"ours": (300, 5000), "fast": (300, 5000), "transfer": (5000, math.inf)}
+OUR_RECIPES = {"ours": (300, 5000), "fast": (1500, 5000), "transfer": (5000, math.inf)}
 MOST_STRETCH = 4  # a small set trains for at most this many times a recipe's epochs
 WARMUP_SHARE = 0.15  # of the epochs
 
@@ -287,7 +287,7 @@ QUICK = replace(
     b_seeds=2,
     b_full_size=(),
     our_epochs=6,
-    fast_epochs=4,
+    fast_epochs=3,
     transfer_epochs=2,
     split_seeds=1,
     generations=10,

@@ -322,7 +322,7 @@ jobs = {}
 for test, (cells, _, split, splits) in tests.items():
     all_classes = len(cells.dataset.classes)
     jobs[test, "fast"] = []
-    for recipe in study.profile.fast.values():
+    for recipe in study.profile.networks("fast", cells).values():
         jobs[test, "fast"] += every_fold(cells, all_classes, split, recipe, splits=splits)
 if cric:
     scored_on["CRIC, one fold by field"] = (cric, 2, "field")
