@@ -17,8 +17,8 @@ from PIL import Image
 from cervix_utils.data.cells import Cells
 from cervix_utils.data.collect import collect
 from cervix_utils.deploy.folds import checked_split
+from cervix_utils.deploy.members import FAST_FOLDS
 from cervix_utils.files import cache_folder
-from cervix_utils.profiles import CPU
 
 
 def peak_memory(*arguments: object) -> float:
@@ -51,7 +51,7 @@ def many_files(cells: Cells, count: int, folder: Path) -> Path:
 def set_up(folder: Path) -> None:
     """All that `train` does before its first step."""
     collection = collect(folder, folder.with_suffix(".csv"))
-    checked_split(collection, CPU.folds, validation=False)
+    checked_split(collection, FAST_FOLDS, validation=False)
     for recipe in default_members().values():
         recipe.images_file(collection.cells)
 

@@ -25,7 +25,7 @@ from cervix_utils.training.recipes import Recipe
 
 HERLEV_CELLS = 917
 # Our recipes, with the fewest and the most cells that their epochs suit. `Profile` has a property for each.
-OUR_RECIPES = {"ours": (300, 5000), "fast": (1500, 5000), "transfer": (5000, math.inf)}
+OUR_RECIPES = {"fast": (1500, 5000), "ours": (300, 5000), "transfer": (5000, math.inf)}
 MOST_STRETCH = 4  # a small set trains for at most this many times a recipe's epochs
 WARMUP_SHARE = 0.15  # of the epochs
 

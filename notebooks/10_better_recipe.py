@@ -12,7 +12,7 @@
 # Both papers stretch every crop to one size, which hides the size of the nucleus: the first thing that a
 # cytologist looks at. Notebook 09 also found a model that leans on the stain. So we give the same small ViT three
 # views of a cell, train it for longer, and average the answers. This recipe, `ours`, needs nothing but a plain
-# image at prediction time. `cervix train` uses it by default. We then cut its cost, which gives `fast`.
+# image at prediction time. We then cut its cost, which gives `fast`, the default of `cervix train`.
 #
 # **You will learn** to change one thing at a time, to report a recipe on splits that did not choose it, and to
 # test whether a gain comes from where you think it does.
@@ -311,10 +311,12 @@ for test in ("Herlev by cell", "Herlev by batch"):
 
 # %% [markdown]
 # ## How much does a lighter recipe lose?
-# Three networks and 40 epochs take long on a laptop. The recipe `fast` keeps only the grey and the whole-crop
-# network, and of each only the first half of its blocks. It trains for fewer epochs, and scores one view. It was
-# chosen on the development splits too. Here it takes the same tests as `ours` and, if CRIC is at hand, one
-# fold of its fields.
+# Three whole networks take long on a laptop. The recipe `fast` keeps only the grey and the whole-crop
+# network, and of each only the first half of its blocks. It scores one view, and trains for fewer epochs on all
+# but small sets. Here it takes the same tests as `ours` and, if CRIC is at hand, one fold of its fields.
+#
+# Its networks were chosen on the development splits too. But **it is the second recipe to take these tests**: the
+# first had fewer epochs on Herlev, and lost too much. So its figures on Herlev may be a little high.
 
 # %%
 cric = study.optional_cells("cric")

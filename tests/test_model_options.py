@@ -25,7 +25,7 @@ from cervix_utils.deploy.operating_point import Calibration, OperatingPoint, as_
 from cervix_utils.deploy.referral import unsure
 from cervix_utils.errors import CervixError
 from cervix_utils.files import read_json
-from cervix_utils.profiles import CPU
+from cervix_utils.profiles import CPU, PROFILES, SMOKE, stretched
 from cervix_utils.training.families import full_name
 from cervix_utils.training.models import fitting_size
 
@@ -219,8 +219,25 @@ def test_a_backbone_gets_its_default_tag_and_a_size_that_it_takes():
 def test_epochs_are_stretched_for_few_cells(screening):
     collection = collect(screening / "cells")
     assert suited("ours", CPU.ours, collection)[0] == replace(CPU, our_epochs=4 * CPU.our_epochs).ours
-    stretched, _ = suited("transfer", CPU.transfer, collection)
-    assert {member.epochs for member in stretched.values()} == {4 * CPU.transfer_epochs}
+    members, _ = suited("transfer", CPU.transfer, collection)
+    assert {member.epochs for member in members.values()} == {4 * CPU.transfer_epochs}
+
+
+@given(st.integers(1, 100_000))
+def test_the_work_of_fast_grows_no_faster_than_the_cells(cells):
+    epochs, for_twice_as_many = (stretched(CPU.fast, "fast", n)["grey"].epochs for n in (cells, 2 * cells))
+    assert 2 <= for_twice_as_many <= epochs <= 4 * CPU.fast_epochs
+
+
+@pytest.mark.parametrize(
+    ("options", "recipe", "folds"),
+    [({}, "fast", 3), ({"folds": 4}, "fast", 4), ({"recipe": "ours"}, "ours", 5)],
+)
+def test_only_the_default_recipe_saves_on_folds(screening, tmp_path, monkeypatch, options, recipe, folds):
+    monkeypatch.setitem(PROFILES, "five folds", replace(SMOKE, folds=5))
+    train(screening / "cells", tmp_path / "model", profile="five folds", **options)
+    assert read_json(tmp_path / "model/model.json")["training"]["recipe"] == recipe
+    assert Model(tmp_path / "model").out_of_fold["fold"].nunique() == folds
 
 
 @pytest.mark.parametrize(

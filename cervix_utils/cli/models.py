@@ -24,7 +24,7 @@ def train(
     out: Annotated[Path, typer.Option(help="The model's folder.")],
     labels: Labels = None,
     recipe: Annotated[
-        str | None, typer.Option(help="ours (the default), fast, transfer, paper_a or paper_b.")
+        str | None, typer.Option(help="fast (the default), ours, transfer, paper_a or paper_b.")
     ] = None,
     model: Annotated[
         str | None, typer.Option(help="A timm name, such as resnet18, in place of the recipe's backbone.")
@@ -50,7 +50,9 @@ def train(
         ),
     ] = None,
     class_level: ClassLevel = None,
-    folds: Annotated[int | None, typer.Option(help="Default: the profile's, 5 under paper and cpu.")] = None,
+    folds: Annotated[
+        int | None, typer.Option(help="Default: 3 for fast; else the profile's, 5 under paper and cpu.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")] = False,
     workers: Workers = None,
     device: Device = None,

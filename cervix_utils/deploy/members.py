@@ -9,6 +9,12 @@ from cervix_utils.training.models import fitting_size
 from cervix_utils.training.recipes import Recipe
 
 RECIPES = (*OUR_RECIPES, "paper_a", "paper_b")  # the first is the default
+FAST_FOLDS = 3  # folds only judge a model, so `fast` saves on them, and not on the final training
+
+
+def usual_folds(recipe: str, profile: Profile) -> int:
+    """The number of folds in which a recipe is cross-validated, unless the user chooses it."""
+    return min(FAST_FOLDS, profile.folds) if recipe == "fast" else profile.folds
 
 
 def members_of(recipe: str, profile: Profile, model: str | None = None) -> dict[str, Recipe]:

@@ -16,7 +16,7 @@ from cervix_utils.data.collect import Collection, collect
 from cervix_utils.deploy import advice, assessment, out_of_fold, scoring
 from cervix_utils.deploy.folds import OwnSplit, checked_split
 from cervix_utils.deploy.heads import Float16Heads, Heads
-from cervix_utils.deploy.members import RECIPES, members_of, suited
+from cervix_utils.deploy.members import RECIPES, members_of, suited, usual_folds
 from cervix_utils.deploy.model import CHECKSUMS, REPORT, Contents, checksum_array, save
 from cervix_utils.deploy.operating_point import as_share, in_words
 from cervix_utils.deploy.scale import check_pixel_size
@@ -87,8 +87,8 @@ def train(
     labels : path, optional
         A CSV file or workbook with each image's label and, if it is known, its group. For whole fields, a
         table that also has each cell's point or box, or QuPath's GeoJSON.
-    recipe : {"ours", "fast", "transfer", "paper_a", "paper_b"}, optional
-        By default "ours".
+    recipe : {"fast", "ours", "transfer", "paper_a", "paper_b"}, optional
+        By default "fast".
     profile : {"paper", "cpu", "quick", "smoke"}, optional
         By default "paper" with a CUDA GPU, and else "cpu".
     model : str, optional
@@ -107,7 +107,7 @@ def train(
     class_level : int, optional
         Which level of folders holds the classes, where the tree cannot tell.
     folds, workers : int, optional
-        By default the profile's folds, and the worker processes that fit.
+        By default the profile's folds, or three for "fast", and the worker processes that fit.
     overwrite : bool
         Whether to replace a model in `out`.
     device : str, optional
@@ -247,7 +247,8 @@ def _split(collection: Collection, plan: Plan) -> OwnSplit:
             "Join them into two with --merge or, for a public set, --classes 2."
         )
     groups = collection.usable["group"].nunique()
-    folds = plan.folds or max(2, min(plan.profile.folds, groups))  # with few groups, each is a fold
+    usual = usual_folds(plan.recipe, plan.profile)
+    folds = plan.folds or max(2, min(usual, groups))  # with few groups, each is a fold
     try:
         return checked_split(collection, folds, validation=has_svm)
     except CervixError as error:
