@@ -181,8 +181,9 @@ class Profile:
 
     @property
     def fast(self) -> dict[str, Recipe]:
-        """Two of the networks of `ours`, each with half its blocks, fewer epochs and one view."""
+        """The networks of `ours`, each with half its blocks, fewer epochs and one view."""
         ours = self.ours
+        ours["colour"] = replace(ours["colour"], augment=("flip", "turn", "focus", "stain"))
         lighter: dict[str, Any] = {
             "blocks": self.transfer_blocks,
             "size": ours["colour"].size,
@@ -191,7 +192,7 @@ class Profile:
             "rate": 4e-4,
             "views": 1,
         }
-        return {name: replace(ours[name], **lighter) for name in ("grey", "whole")}
+        return {name: replace(network, **lighter) for name, network in ours.items()}
 
     @property
     def transfer(self) -> dict[str, Recipe]:
