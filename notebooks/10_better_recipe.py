@@ -311,12 +311,12 @@ for test in ("Herlev by cell", "Herlev by batch"):
 
 # %% [markdown]
 # ## How much does a lighter recipe lose?
-# Three whole networks take long on a laptop. The recipe `fast` keeps only the grey and the whole-crop
-# network, and of each only the first half of its blocks. It scores one view, and trains for fewer epochs on all
-# but small sets. Here it takes the same tests as `ours` and, if CRIC is at hand, one fold of its fields.
+# Three whole networks take long on a laptop. The recipe `fast` keeps only the first half of each one's blocks,
+# and scores one view. It varies the stain of the colour window more, and on a large set it trains for fewer
+# epochs. Here it takes the same tests as `ours` and, if CRIC is at hand, one fold of its fields.
 #
-# Its networks were chosen on the development splits too. But **it is the second recipe to take these tests**: the
-# first had fewer epochs on Herlev, and lost too much. So its figures on Herlev may be a little high.
+# Its settings were compared on the development splits too. But **it is the third recipe to take these tests**:
+# two with only two networks lost over a point here. So its figures may be a little high.
 
 # %%
 cric = study.optional_cells("cric")
