@@ -47,8 +47,10 @@ def test_a_step_reads_no_value_on_the_host(cells, recipe):
 
     images = loop.load_images(recipe.images_file(cells), "cpu")
     trainer = loop.Trainer(Classifier(recipe, 2), recipe, images, cells.labels(2))
+    steps = trainer.epoch(0, torch.Generator())
+    next(steps)  # the first step is never recorded, so it may set things up
     with Watch():
-        next(trainer.epoch(0, torch.Generator()))
+        next(steps)
     assert tags and not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
