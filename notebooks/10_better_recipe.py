@@ -359,10 +359,12 @@ compared = [found for (_, model), found in results.items() if model in ("fast", 
 study.table("better_fast", table, caption, compared)
 
 # %%
-change = table.loc["Herlev by cell", "change"]
+by_cell_change = table.loc["Herlev by cell", "change"]
+by_batch_change = table.loc["Herlev by batch, balanced", "change"]
 say(
-    f"On Herlev by cell, `fast` changes the accuracy by **{change:+.1f}** points. We had decided beforehand that "
-    "a default may lose at most one."
+    "We had decided beforehand that a default may lose at most one point of accuracy, and should lose no "
+    f"balanced accuracy on unseen batches. On Herlev, `fast` changes the first by **{by_cell_change:+.1f}** "
+    f"points, and the second by **{by_batch_change:+.1f}**."
 )
 
 # %% [markdown]
