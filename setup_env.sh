@@ -10,14 +10,15 @@ fi
 
 if [ ! -x "$VENV/bin/python" ]; then
     found=""
-    for candidate in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11; do
-        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    tested="python$(cat "$ROOT/.python-version")"
+    for candidate in "${PYTHON:-$tested}" python3 python3.13 python3.12; do
+        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null; then
             found="$candidate"
             break
         fi
     done
     if [ -z "$found" ]; then
-        echo "Error: Python 3.11 or newer is needed. Install it, or name it in PYTHON." >&2
+        echo "Error: Python 3.12 or newer is needed. Install it, or name it in PYTHON." >&2
         exit 1
     fi
     if ! "$found" -m venv "$VENV"; then

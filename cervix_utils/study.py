@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -35,8 +35,6 @@ from cervix_utils.training.catalogue import architecture, pretrained_file
 from cervix_utils.training.recipes import Recipe
 from cervix_utils.training.results import Result
 from cervix_utils.training.runs import FromRun, Run, every_fold
-
-Label = TypeVar("Label")
 
 NO_DATA_ADVICE = (
     "put it in that folder, or name its own folder in the variable CERVIX_DATA.\n"
@@ -200,7 +198,7 @@ class Study:
 
     # ---- computing
 
-    def compute(self, jobs: Mapping[Label, Sequence[Job]]) -> dict[Label, list[Result]]:
+    def compute[Label](self, jobs: Mapping[Label, Sequence[Job]]) -> dict[Label, list[Result]]:
         """Get the results of jobs. Only what the store lacks is computed.
 
         Parameters
@@ -222,7 +220,7 @@ class Study:
             self._results[job.name] = Result(job, entry)
         return {label: [self._results[job.name] for job in group] for label, group in jobs.items()}
 
-    def cross_validate(
+    def cross_validate[Label](
         self,
         cells: Cells,
         recipes: Mapping[Label, Recipe | PaperB],

@@ -57,8 +57,8 @@ def _draw(
     random: np.random.Generator, grade: float, stain: np.ndarray, centred: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """One cell and its mask. `grade` runs from 0, a small and pale nucleus, to 1."""
-    height, width = random.integers(40, 64, 2)
-    centre_x, centre_y = random.uniform(-0.4, 0.4, 2)
+    height, width = random.integers(40, 64, 2).tolist()
+    centre_x, centre_y = random.uniform(-0.4, 0.4, 2).tolist()
     if centred:  # as if cut around a mark
         height = width = CENTRED_SIDE
         centre_x = centre_y = 0

@@ -126,7 +126,7 @@ def _without_padding(grey: np.ndarray) -> np.ndarray | None:
     if not is_rectangle or not 0.2 < width * height / grey.size < 0.95:
         return None
     size = np.array([round(width + 0.5), round(height + 0.5)])
-    upright = cv2.getRotationMatrix2D(centre, angle, 1)
+    upright = cv2.getRotationMatrix2D(centre, angle, 1).astype(np.float64)
     upright[:, 2] += (size - 1) / 2 - centre
     return cv2.warpAffine(grey, upright, size.tolist(), borderMode=cv2.BORDER_REPLICATE)
 

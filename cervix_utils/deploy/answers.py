@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -21,7 +21,6 @@ from cervix_utils.deploy.threads import through_model
 from cervix_utils.errors import CervixError
 
 Row = dict[str, Any]
-Item = TypeVar("Item")
 
 
 class Prepared(NamedTuple):
@@ -156,8 +155,6 @@ class Answerer:
         return limits
 
 
-def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+def batches[Item](items: Iterable[Item]) -> Iterator[list[Item]]:
     """As many at a time as the networks take."""
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, BATCH)):
-        yield batch
+    return map(list, itertools.batched(items, BATCH))

@@ -259,5 +259,5 @@ def _checked_weights(folder: Path, settings: dict[str, Any]) -> dict[str, Tensor
 
 def merge(logits: Tensor, outputs: list[int]) -> Tensor:
     """`merge_classes` in torch, for Grad-CAM, which needs the gradient of a class's score."""
-    columns = [np.flatnonzero(np.equal(outputs, label)) for label in range(max(outputs) + 1)]
+    columns = [np.flatnonzero(np.equal(outputs, label)).tolist() for label in range(max(outputs) + 1)]
     return torch.stack([logits[:, of_class].logsumexp(dim=1) for of_class in columns], dim=1)

@@ -4,19 +4,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 from cervix_utils.deploy.model import Model
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 MOST_THREADS = 4  # each holds a batch's activations
 
 
-def through_model(
+def through_model[Item, Result](
     work: Callable[[Model, Item], Result], model: Model, items: Iterator[Item]
 ) -> Iterator[Result]:
     """`work(model, item)` for each item, in order. The next item is read and decoded in the meantime."""
@@ -25,7 +21,7 @@ def through_model(
     return (work(model, item) for item in _one_ahead(items))
 
 
-def _side_by_side(
+def _side_by_side[Item, Result](
     work: Callable[[Model, Item], Result], model: Model, items: Iterator[Item]
 ) -> Iterator[Result]:
     """A batch for each thread. Cores that share one small network would wait for each other at each layer."""
@@ -55,7 +51,7 @@ def _side_by_side(
         torch.set_num_threads(cores)  # or threads that start later would inherit the smaller number
 
 
-def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def _one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """The same items. A thread makes each while the one before is in use."""
     with ThreadPoolExecutor(1) as thread:
         upcoming = thread.submit(next, items, None)

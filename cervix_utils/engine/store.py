@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import BaseFileLock
 
@@ -18,8 +17,6 @@ from cervix_utils.files import atomic, read_json, write_json
 from cervix_utils.locks import lock_on
 
 FORMAT = 2
-
-Content = TypeVar("Content")
 
 
 class Store:
@@ -167,7 +164,7 @@ class Store:
 
     # ---- damage
 
-    def _checked(self, path: Path, read: Callable[[Path], Content]) -> Content:
+    def _checked[Content](self, path: Path, read: Callable[[Path], Content]) -> Content:
         """Read a file. A damaged one is named and, where the store may be written, set aside."""
         try:
             return read(path)

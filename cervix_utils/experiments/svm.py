@@ -76,8 +76,9 @@ class HingeLoss:
         self.judge_X, self.judge_y = judge_X, judge_y
         self.is_precomputed = svm.kernel == "poly" and svm.gamma != "scale"
         if self.is_precomputed:
-            self.X = (X * np.sqrt(svm.gamma)).astype(np.float32)  # libsvm keeps its kernel in float32 too
-            self.judge_X = (judge_X * np.sqrt(svm.gamma)).astype(np.float32)
+            scale = np.sqrt(float(svm.gamma))
+            self.X = (X * scale).astype(np.float32)  # libsvm keeps its kernel in float32 too
+            self.judge_X = (judge_X * scale).astype(np.float32)
             self.kernel = np.empty((len(X), len(X)))
             self.judge_kernel = np.empty((len(judge_X), len(X)))
 
