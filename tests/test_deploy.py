@@ -136,7 +136,7 @@ def test_a_grey_image_is_referred_by_a_colour_model(home, each_model, tmp_path):
 def test_training_again_computes_nothing(home, model, tmp_path, monkeypatch):
     monkeypatch.setattr("cervix_utils.deploy.heads.Heads.compute", None)
     monkeypatch.setattr("cervix_utils.training.runs.Run.compute", None)
-    scores = train(home / "cells", tmp_path / "again", profile="learning", device="cpu")
+    scores = train(home / "cells", tmp_path / "again", recipe="ours", profile="learning", device="cpu")
     assert scores == read_json(model / "model.json")["scores"] and "CERVIX_DEVICE" not in os.environ
 
 
