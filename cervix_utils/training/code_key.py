@@ -3,6 +3,7 @@
 import dis
 import hashlib
 import importlib.util
+import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -68,7 +69,7 @@ class CodeWalk:
         code, module = function.__code__, function.__globals__.get("__name__")
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         if not self._is_own(module):
-            is_made_by_a_call = "<locals>" in code.co_qualname  # as a decorator's wrapper is
+            is_made_by_a_call = code.co_flags & inspect.CO_NESTED  # as a decorator's wrapper is
             return [module, code.co_qualname, self.describe(cells) if is_made_by_a_call else None]
 
         used = dict(zip(code.co_freevars, cells, strict=True))
