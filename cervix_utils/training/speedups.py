@@ -88,7 +88,8 @@ def _breaks_in_channels_last(layer: nn.Module) -> bool:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Compute `torch.nn.functional.linear`, through oneDNN where that is faster.
 
-    In float32 PyTorch calls Intel's MKL, which leaves AMD's CPUs up to half idle. oneDNN does not.
+    In float32 PyTorch calls Intel's MKL, which leaves an AMD CPU with AVX-512 up to half idle. oneDNN does
+    not. Without AVX-512, MKL is the faster of the two.
     """
     in_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if input.is_cpu and in_float32 and _onednn_helps() and enabled():
@@ -99,7 +100,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 @cache
 def _onednn_helps() -> bool:
-    return "AuthenticAMD" in cpu_info() and _onednn_works()
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and "AuthenticAMD" in cpu_info() and _onednn_works()
 
 
 def _onednn_works() -> bool:
