@@ -1,19 +1,23 @@
 """The commands of docs/running.md for a cluster, run on this machine's loopback address."""
 
+import asyncio
 import gc
 import os
 import re
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster, Security
+from tornado.iostream import SSLIOStream, StreamClosedError
 
-from cervix_utils.engine import cluster
+from cervix_utils.engine import cluster, tls
 from cervix_utils.errors import CervixError
 from cervix_utils.files import PROJECT
 
@@ -68,6 +72,35 @@ def test_the_documented_cluster_serves_only_those_who_hold_its_key(tmp_path, mon
     finally:
         os.killpg(shell.pid, signal.SIGKILL)
         shell.communicate()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="the key needs openssl")
+def test_a_broken_connection_leaves_the_others_open(tmp_path):
+    make_key = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=cervix -keyout key.pem -out cert.pem"
+    subprocess.run(make_key.split(), cwd=tmp_path, check=True, capture_output=True)
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    client = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+
+    def connected_pair():
+        near, far = socket.socketpair()
+        with ThreadPoolExecutor(1) as thread:
+            peer = thread.submit(client.wrap_socket, far, server_hostname="cervix")
+            return server.wrap_socket(near, server_side=True), peer.result()
+
+    async def break_one_and_read_another():
+        (broken, lost_peer), (healthy, peer) = connected_pair(), connected_pair()
+        stream = SSLIOStream(broken)
+        await stream.write(b"hello")
+        lost_peer.close()
+        with pytest.raises(StreamClosedError):
+            await stream.write(b"still there?")
+        with healthy, peer, pytest.raises(ssl.SSLWantReadError):  # which means that it is open, and idle
+            healthy.setblocking(False)
+            healthy.recv(1)
+
+    tls.dask_setup()
+    asyncio.run(break_one_and_read_another())
 
 
 def test_a_scheduler_without_tls_works_with_a_warning(capsys):

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from distributed import Client, Worker, WorkerPlugin, get_worker
 
+from cervix_utils.engine import tls
 from cervix_utils.engine.executors import Executor
 from cervix_utils.engine.jobs import Job
 from cervix_utils.engine.worker import Finished, Task, perform
@@ -20,6 +21,7 @@ class Cluster(Executor):
     """An executor that sends jobs to the Dask scheduler at `address`. Keys come from Dask's own settings."""
 
     def __init__(self, address: str) -> None:
+        tls.dask_setup()
         self.client = _connect(address)
         self.executor = self.client.get_executor(pure=False)
         self.sent: dict[Path, str] = {}  # each file that the workers have, and its name there
