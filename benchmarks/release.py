@@ -1,8 +1,8 @@
 """Time `cervix train` and `cervix predict` against those of release 0.3.0, which has its defaults.
 
 The release is taken from this checkout's git history. Both sides read the same BMP files, start with an empty
-cache, and are timed as whole commands. The release trains on 1,000 cells for about half an hour on two cores.
-It needs a library that we have since dropped: pip install '.[benchmarks]'.
+cache, and are timed as whole commands. On two cores, the release trains on 1,000 cells for half an hour with
+bfloat16, and for hours without. It needs a library that we have since dropped: pip install '.[benchmarks]'.
 """
 
 import argparse

@@ -274,7 +274,7 @@ QUICK = replace(
     CPU,
     name="quick",
     rank=1,
-    duration="10 to 30 minutes on two cores",
+    duration="under an hour on two cores",
     size=32,
     large_size=64,
     folds=3,
